@@ -1,0 +1,21 @@
+"""Tandem runs unmodified OpenCL kernels on all of a machine's CPUs and GPUs."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from runtime.errors import InputError, RunError, SelectorError, TandemError
+
+if TYPE_CHECKING:
+    from runtime.api.runtime import Runtime
+    from runtime.plan.launch import LocalMemory, Sampler
+
+__all__ = ["InputError", "LocalMemory", "RunError", "Runtime", "Sampler", "SelectorError", "TandemError"]
+
+# Loaded on first use, so that `--help` needs neither NumPy nor a driver.
+_LAZY = {"Runtime": "runtime.api.runtime", "LocalMemory": "runtime.plan.launch", "Sampler": "runtime.plan.launch"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,134 @@
+"""What the work-items of any chunk of one launch read and write."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runtime.access.boxes import Box
+from runtime.access.evaluate import Evaluator
+from runtime.access.grid import Chunk, Grid
+from runtime.access.linear import Domain, Empty, Form
+from runtime.access.sites import extreme_offset, touched
+from runtime.access.summary import Access, Summary
+
+_UNBOUNDED_BYTES = 1 << 31  # a bound this high is more likely the range of an int than a real size
+
+
+class Touch(NamedTuple):
+    """Bytes of a parameter's buffer that an access may reach."""
+
+    access: Access
+    box: Box
+    sure: bool  # every one of them is reached
+    unit: int  # the access covers whole, aligned units of this many bytes
+
+
+class Overrun(NamedTuple):
+    access: Access
+    offset: int
+
+
+@dataclass
+class Site:
+    """Accesses under the same conditions whose offsets differ only by constants."""
+
+    domain: Domain
+    offset: Form  # without its constant
+    members: list[tuple[Access, int]]  # each with its constant
+    rough: bool
+
+
+class Footprint:
+    def __init__(self, summary: Summary, grid: Grid, scalars: Mapping[int, bytes], sizes: Mapping[int, int]) -> None:
+        """`scalars` and `sizes` give the arguments' values and their lengths in bytes, by parameter."""
+        self._summary, self._scalars, self._sizes = summary, scalars, sizes
+        # A kernel that cannot tell its work-groups apart is simpler to see as single work-items.
+        self._grid = grid if summary.sees_groups else grid._replace(local=None)
+        self._groups = self._start(grid.whole).group_variables
+        self._sites = self._locate(list(summary.accesses), grid.whole)
+
+    def touches(self, chunk: Chunk) -> Iterator[Touch]:
+        """Each box lies within its buffer."""
+        for site in self._sites_of(chunk):
+            for touch in _touches(site):
+                for box in touch.box.clipped(0, self._sizes[touch.access.param]):
+                    yield Touch(touch.access, box, touch.sure, touch.unit)
+
+    def overrun(self) -> Overrun | None:
+        """An access that certainly happens and is out of bounds."""
+        for site in self._sites:
+            least, most = site.domain.box(site.offset)
+            for access, const in site.members:
+                last = self._sizes[access.param] - access.width
+                for highest, suspect in ((True, most + const > last), (False, least + const < 0)):
+                    found = extreme_offset(site.domain, site.offset, highest) if suspect and access.full else None
+                    if found is not None and not 0 <= found + const <= last:
+                        return Overrun(access, found + const)
+        return None
+
+    def reach(self, param: int) -> int:
+        """The bytes that a buffer needs for its accesses, as far as those can be bounded."""
+        sites = (site for site in self._sites if not site.domain.is_opaque(site.offset))
+        stops = (touch.box.stop for site in sites for touch in _touches(site) if touch.access.param == param)
+        return max((stop for stop in stops if stop < _UNBOUNDED_BYTES), default=0)
+
+    def unbounded(self, param: int) -> list[Access]:
+        """The accesses that only the buffer's size bounds, usually because their index is data."""
+        touches = (t for site in self._sites if site.domain.is_opaque(site.offset) for t in _touches(site))
+        return [t.access for t in touches if t.access.param == param and t.box.nbytes > 2 * self._sizes[param]]
+
+    def _start(self, chunk: Chunk) -> Evaluator:
+        return Evaluator(self._summary.terms, self._scalars, self._grid, chunk)
+
+    def _sites_of(self, chunk: Chunk) -> Iterator[Site]:
+        if chunk == self._grid.whole:
+            yield from self._sites
+            return
+        widths = self._grid.local or (1,) * len(chunk)
+        for site in self._sites:
+            if not site.rough:
+                with contextlib.suppress(Empty):
+                    domain = site.domain.copy()
+                    for variable, (start, stop), width in zip(self._groups, chunk, widths, strict=True):
+                        if variable is not None:
+                            domain.narrow(variable, start // width, stop // width - 1)
+                    domain.propagate()
+                    yield Site(domain, site.offset, site.members, False)
+        if again := [access for site in self._sites if site.rough for access, _ in site.members]:
+            yield from self._locate(again, chunk)
+
+    def _locate(self, accesses: list[Access], chunk: Chunk) -> list[Site]:
+        reached: dict[tuple[int, ...], Evaluator | None] = {(): self._start(chunk)}
+
+        def reach(path: tuple[int, ...]) -> Evaluator | None:
+            if path not in reached:
+                before = reach(path[:-1])
+                reached[path] = before and before.assuming(path[-1])
+            return reached[path]
+
+        sites: dict[object, Site] = {}
+        for access in accesses:
+            try:
+                if not (evaluator := reach(access.path)):
+                    continue
+                evaluator = evaluator.fork()
+                const, terms = evaluator.value(access.offset)
+                domain, rough = evaluator.domain, evaluator.rough
+            except Empty:
+                continue
+            except RecursionError:  # an index built by hundreds of statements may point anywhere
+                domain, rough = self._start(chunk).domain, False
+                const, terms = domain.variable(-1, self._sizes[access.param], opaque=True)
+            key = (terms, access.width, rough, domain.exact, domain.opaque, *domain.bounds, *domain.constraints.items())
+            sites.setdefault(key, Site(domain, Form(0, terms), [], rough)).members.append((access, const))
+        return list(sites.values())
+
+
+def _touches(site: Site) -> Iterator[Touch]:
+    with contextlib.suppress(Empty):
+        boxes, exact = touched(site.domain, site.offset, site.members[0][0].width)
+        for access, const in site.members:
+            unit = math.gcd(access.width, const, *(c for _, c in site.offset.terms)) if access.full else 1
+            yield from (Touch(access, box.shifted(const), exact and access.full, unit) for box in boxes)

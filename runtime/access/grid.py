@@ -1,0 +1,33 @@
+"""The shape of a launch, and parts of it."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+# For each dimension, a range of work-items counted from the launch's own global offset.
+Chunk: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Grid(NamedTuple):
+    size: tuple[int, ...]
+    local: tuple[int, ...] | None
+    offset: tuple[int, ...]
+
+    @property
+    def whole(self) -> Chunk:
+        return tuple((0, size) for size in self.size)
+
+    def around(self, chunk: Chunk) -> list[Chunk]:
+        """Chunks that together hold every work-item outside `chunk`."""
+        rest, inner = [], self.whole
+        for dim, (start, stop) in enumerate(chunk):
+            rest += [narrowed(inner, dim, a, b) for a, b in ((0, start), (stop, self.size[dim])) if a < b]
+            inner = narrowed(inner, dim, start, stop)
+        return rest
+
+
+def narrowed(chunk: Chunk, dim: int, start: int, stop: int) -> Chunk:
+    return (*chunk[:dim], (start, stop), *chunk[dim + 1 :])
+
+
+def items(chunk: Chunk) -> int:
+    return math.prod(stop - start for start, stop in chunk)

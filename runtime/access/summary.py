@@ -1,0 +1,112 @@
+"""What the analysis knows about a kernel before any launch. Summaries are cached on disk."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+WIDEST_LOAD = 128  # bytes of a double16
+
+ParamKind = Literal["global", "constant", "local", "value", "image", "sampler"]
+AccessKind = Literal["read", "write", "add", "min", "max", "and", "or", "xor"]
+
+
+class Type(Struct, frozen=True):
+    """A C type's layout."""
+
+    name: str
+    kind: Literal["number", "bool", "vector", "array", "struct", "pointer", "other"]
+    size: int = 1
+    align: int = 1
+    dtype: str = ""  # NumPy's code for a number or for a vector's lanes, such as "f4"
+    count: int = 1  # a vector's lanes or an array's length
+    element: "Type | None" = None  # of a vector, an array or a pointer
+    fields: "tuple[tuple[str, int, Type], ...]" = ()  # name, byte offset, type
+
+    @property
+    def integer(self) -> bool:
+        return self.kind in ("number", "bool") and self.dtype[0] in "iu"
+
+    @property
+    def padded(self) -> bool:
+        """Whether a store of this type may leave some of its bytes alone."""
+        if self.kind == "struct":
+            parts = [part for _, _, part in self.fields]
+            return sum(part.size for part in parts) != self.size or any(part.padded for part in parts)
+        if self.kind in ("vector", "array") and self.element:
+            return self.element.size * self.count != self.size or self.element.padded
+        return self.kind == "other"
+
+
+class Param(Struct, frozen=True):
+    name: str
+    kind: ParamKind
+    type: Type  # what a pointer points to, else the parameter's own type
+    const: bool = False
+    align: int = 1  # the strictest alignment that the kernel's loads and stores assume
+    pixels: str = ""  # how an image's pixels are used: "f", "i" or "ui"
+
+    @property
+    def takes_array(self) -> bool:
+        return self.kind in ("global", "constant", "image")
+
+
+class Term(Struct, frozen=True, array_like=True):
+    """One node of an integer expression. `args` are indices into the summary's terms."""
+
+    op: str
+    dtype: str
+    args: tuple[int, ...] = ()
+    data: tuple[int, ...] = ()
+
+
+class Access(Struct, frozen=True):
+    """`width` bytes at byte `offset` of a buffer, wherever all the terms in `path` are true."""
+
+    param: int
+    kind: AccessKind  # kinds other than read and write are commutative atomic updates
+    offset: int
+    width: int
+    path: tuple[int, ...]
+    full: bool  # every one of the bytes is touched
+    place: str  # file:line
+    dtype: str = ""  # of an atomic update
+
+
+class Summary(Struct, frozen=True):
+    name: str
+    params: tuple[Param, ...]
+    required_local: tuple[int, ...] = ()  # from reqd_work_group_size
+    terms: tuple[Term, ...] = ()
+    accesses: tuple[Access, ...] = ()
+    written: frozenset[int] = frozenset()  # the parameters that may be written through
+    understood: bool = True  # if not, buffers may be read anywhere, and the written ones written anywhere
+    whole_reason: str = ""  # why the kernel must not be split, if so
+    sees_groups: bool = True  # the result may depend on the local size
+    sees_launch: bool = True  # calls a work-item function that a global offset does not restore
+    heavy: bool = True  # has a loop or calls costly mathematics
+    chunk_source: str = ""  # the source after `transform`; empty if it cannot be edited
+
+    def writes(self, index: int) -> bool:
+        return index in self.written
+
+    def opaque(self, reason: str) -> "Summary":
+        """This kernel with nothing but its signature taken for granted."""
+        return replace(
+            self,
+            params=tuple(replace(param, align=WIDEST_LOAD) for param in self.params),
+            terms=(),
+            accesses=(),
+            written=frozenset(i for i, param in enumerate(self.params) if param.kind in ("global", "image")),
+            understood=False,
+            whole_reason=reason,
+            sees_groups=True,
+        )
+
+
+class Analysis(Struct, frozen=True):
+    """A kernel's summary, or else what stood in the way of reading even its signature."""
+
+    summary: Summary | None
+    error: str = ""  # the parser's first complaint; a device's compiler may disagree
+    kernels: tuple[str, ...] = ()  # the names of all the source's kernels

@@ -1,0 +1,107 @@
+"""The one source transform: lets a chunk see the whole launch, and a device hold part of a buffer.
+
+The kernel gains leading parameters: `launch_argument`, then for each global buffer the byte of it that
+sits at the start of the device's memory object. Helpers that need the first are handed it too.
+"""
+
+import re
+import struct
+from typing import TYPE_CHECKING, Any
+
+from runtime.access.grid import Chunk, Grid
+from runtime.access.summary import Param
+
+if TYPE_CHECKING:
+    from runtime.access.syntax import Function
+
+# A global offset alone does not make these give the whole launch's values.
+RESTORED = ("get_group_id", "get_num_groups", "get_global_size", "get_global_offset", "get_global_linear_id")
+
+# The constant is only for functions that this kernel never calls; a parameter hides it elsewhere.
+_HEADER = """
+__constant ulong16 tandem_launch = (ulong16)(0);
+size_t tandem_pick(ulong4 v, uint d) { return d == 0 ? v.s0 : d == 1 ? v.s1 : d == 2 ? v.s2 : v.s3; }
+size_t tandem_group_id(ulong16 launch, uint d) { return get_group_id(d) + tandem_pick(launch.scdef, d); }
+size_t tandem_linear_id(ulong16 launch) {
+    return ((get_global_id(2) - launch.s6) * launch.s1 + get_global_id(1) - launch.s5) * launch.s0
+        + get_global_id(0) - launch.s4;
+}
+#define get_global_size(d) tandem_pick(tandem_launch.s0123, d)
+#define get_global_offset(d) tandem_pick(tandem_launch.s4567, d)
+#define get_num_groups(d) tandem_pick(tandem_launch.s89ab, d)
+#define get_group_id(d) tandem_group_id(tandem_launch, d)
+#define get_global_linear_id() tandem_linear_id(tandem_launch)
+"""
+
+Edit = tuple[int, int, str]  # start, stop, replacement
+
+
+class NotEditable(Exception):
+    """A macro produces a declaration that the transform would have to change."""
+
+
+def launch_argument(grid: Grid, chunk: Chunk) -> bytes:
+    local = grid.local or (1,) * len(grid.size)
+    ones, zeros = (1,) * (4 - len(local)), (0,) * (4 - len(local))
+    groups = (size // width for size, width in zip(grid.size, local, strict=True))
+    first = (start // width for (start, _), width in zip(chunk, local, strict=True))
+    return struct.pack("16Q", *grid.size, *ones, *grid.offset, *zeros, *groups, *ones, *first, *zeros)
+
+
+def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any]) -> str:
+    source = text.encode()  # libclang counts bytes
+    buffers = [index for index, param in enumerate(params) if param.kind == "global"]
+    header, edits = _HEADER, _rebase(source, kernel, params, buffers)
+    helpers = _needing_launch(kernel)
+    for function in {kernel.name: kernel, **helpers}.values():
+        added = ["ulong16 tandem_launch"]
+        if function is kernel:
+            added += [f"long tandem_base_{index}" for index in buffers]
+        else:
+            names = [f"tandem_{position}" for position in range(len(function.params))]
+            header += (
+                f"#define {function.name}({', '.join(names)}) {function.name}({', '.join(['tandem_launch', *names])})\n"
+            )
+        for cursor in declarations:
+            if cursor.spelling == function.name:
+                pattern = re.escape(function.name) + r"\s*\((\s*void\s*(?=\)))?"
+                start, stop = _literal(source, cursor.location.offset, pattern)
+                # In parentheses, the name does not set off the macro that is meant for calls.
+                opening = f"({function.name})({', '.join(added)}{',' if function.params else ''}"
+                edits.append((start, stop, opening + "\n" * source.count(b"\n", start, stop)))
+    for start, stop, replacement in sorted(edits, reverse=True):
+        source = source[:start] + replacement.encode() + source[stop:]
+    return header + source.decode()
+
+
+def _rebase(source: bytes, kernel: "Function", params: tuple[Param, ...], buffers: list[int]) -> list[Edit]:
+    edits, prologue = [], "{"
+    for index in buffers:
+        if name := params[index].name:  # renamed, not assigned to, because the pointer itself may be const
+            given = f"tandem_buffer_{index}"
+            edits.append((*_literal(source, kernel.params[index].cursor.location.offset, re.escape(name)), given))
+            prologue += (
+                f" __typeof__({given}) {name} = (__global void *)((__global char *){given} - tandem_base_{index});"
+            )
+    return [*edits, (*_literal(source, kernel.body.cursor.extent.start.offset, r"\{"), prologue)]
+
+
+def _literal(source: bytes, offset: int, pattern: str) -> tuple[int, int]:
+    if match := re.compile(pattern.encode()).match(source, offset):
+        return match.span()
+    raise NotEditable
+
+
+def _needing_launch(kernel: "Function") -> dict[str, "Function"]:
+    """The helpers that call a restored function, directly or not."""
+    needs: dict[Function, bool] = {}
+
+    def visit(function: "Function") -> bool:
+        if function not in needs:
+            calls = [node for node in function.body.walk() if node.kind == "call"]
+            found = [visit(node.function) if node.function else node.op in RESTORED for node in calls]
+            needs[function] = any(found)
+        return needs[function]
+
+    visit(kernel)
+    return {function.name: function for function, needed in needs.items() if needed and function is not kernel}

@@ -1,0 +1,134 @@
+"""Checks a call's arguments against the kernel's signature, and finds the arrays that overlap."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.access.summary import Param, Summary
+from runtime.api.scalars import describe, pack
+from runtime.errors import InputError
+from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
+from runtime.plan.layout import Binding
+
+
+def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, object]) -> tuple[Argument, ...]:
+    names = [param.name for param in summary.params]
+    if isinstance(given, Mapping):
+        if unknown := [name for name in given if name not in names]:
+            raise InputError(f"there is no parameter {unknown[0]}; the kernel takes {', '.join(names)}")
+        if missing := [name for name in names if name not in given]:
+            raise InputError(f"no argument for {', '.join(missing)}")
+        given = [given[name] for name in names]
+    if len(given) != len(names):
+        raise InputError(f"it takes {len(names)} arguments ({', '.join(names)}), not {len(given)}")
+    checked = []
+    for index, (param, value) in enumerate(zip(summary.params, given, strict=True)):
+        try:
+            checked.append(_check(param, value))
+        except InputError as error:
+            raise InputError(f"argument {index} ({param.name}): {error}") from None
+    return tuple(checked)
+
+
+def _check(param: Param, value: Any) -> Argument:
+    if param.kind == "value":
+        return pack(param.type, value)
+    if param.kind == "local":
+        # By name, so that pyopencl's own LocalMemory serves too.
+        if type(value).__name__ != "LocalMemory" or not isinstance(value.size, Integral) or value.size < 1:
+            raise InputError(f"a __local pointer takes local memory of at least one byte, not {describe(value)}")
+        return LocalMemory(int(value.size))
+    if param.kind == "sampler":
+        if not isinstance(value, Sampler):
+            raise InputError(f"a sampler_t takes a sampler, not {describe(value)}")
+        for field in ("addressing", "filter"):
+            if getattr(value, field) not in (choices := get_args(get_type_hints(Sampler)[field])):
+                raise InputError(f"a sampler's {field} is one of {', '.join(choices)}")
+        return value
+    if not isinstance(value, np.ndarray):
+        raise InputError(f"it takes a buffer (an array of {param.type.name}), not {describe(value)}")
+    if not value.flags.c_contiguous:
+        raise InputError("the array is not C-contiguous; pass numpy.ascontiguousarray(array)")
+    if value.dtype.hasobject or not value.dtype.isnative:
+        raise InputError(f"an array of {value.dtype} is not plain data in this machine's byte order")
+    if param.kind == "image":
+        _check_image(param, value)
+    elif not _suits(param, value.dtype):
+        raise InputError(f"it points to {param.type.name}, but the array holds {value.dtype}")
+    return value
+
+
+def _suits(param: Param, dtype: np.dtype[Any]) -> bool:
+    if param.type.kind not in ("number", "vector") or param.type.dtype[1] == "1":
+        return True  # structs, void and bytes can be laid over anything
+    if dtype.names:
+        return dtype.itemsize == param.type.size
+    size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    wanted = "fc" if param.type.dtype[0] == "f" else "iu"
+    return size == int(param.type.dtype[1]) and dtype.kind in wanted
+
+
+def _check_image(param: Param, array: NDArray[Any]) -> None:
+    if not param.type.name.endswith(("image2d_t", "image3d_t")):
+        raise InputError(f"{param.type.name} is not supported; image2d_t and image3d_t are")
+    shape, channels = image_shape(param, array)
+    if len(shape) != int(param.type.name[-4]) or channels not in (1, 2, 4) or not array.size:
+        raise InputError(f"an image is ([depth,] height, width[, 1, 2 or 4 channels]), not {array.shape}")
+    kinds = {"f": "f4 f2 u1 u2 i1 i2", "i": "i1 i2 i4", "ui": "u1 u2 u4"}
+    if array.dtype.str[1:] not in kinds.get(param.pixels, " ".join(kinds.values())).split():
+        raise InputError(f"the kernel cannot use pixels of {array.dtype}")
+
+
+class _Window:
+    """Memory as bytes that the runtime can write, whatever becomes of the arrays' own flags."""
+
+    def __init__(self, address: int, nbytes: int, owners: object) -> None:
+        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (address, False)}
+        self._owners = owners
+
+
+def window(address: int, nbytes: int, owners: object) -> NDArray[np.uint8]:
+    return np.asarray(_Window(address, nbytes, owners))
+
+
+def gather_storages(
+    summary: Summary, args: Sequence[Argument]
+) -> tuple[tuple[Binding, ...], tuple[NDArray[np.uint8], ...], tuple[int, ...]]:
+    """Each buffer argument's place, the storages, and the alignment that each needs.
+
+    Arguments that overlap share a storage if one of them is written, so that the kernel sees the
+    same aliasing on every device.
+    """
+    arrays = {i: arg for i, arg in enumerate(args) if isinstance(arg, np.ndarray) and summary.params[i].kind != "image"}
+    starts = {index: array.ctypes.data for index, array in arrays.items()}
+    clusters: list[list[int]] = []
+    reach = 0
+    for index in sorted(arrays, key=starts.__getitem__):
+        if starts[index] >= reach:
+            clusters.append([])
+        clusters[-1].append(index)
+        reach = max(reach, starts[index] + arrays[index].nbytes)
+    groups = []
+    for cluster in clusters:
+        groups += (
+            [cluster] if len(cluster) == 1 or any(map(summary.writes, cluster)) else [[index] for index in cluster]
+        )
+
+    bindings, storages, alignments = [], [], []
+    for storage, group in enumerate(sorted(groups, key=min)):
+        first = starts[group[0]]
+        members = [Binding(index, storage, starts[index] - first, arrays[index].nbytes) for index in group]
+        for member in members:
+            param = summary.params[member.param]
+            if member.offset and (member.offset % param.align or param.kind != "global" or not summary.chunk_source):
+                other = summary.params[group[0]].name
+                raise InputError(
+                    f"{param.name} starts {member.offset} bytes into {other}, which this kernel cannot be given"
+                )
+        bindings += members
+        storages.append(window(first, max(member.offset + member.nbytes for member in members), args))
+        alignments.append(max(summary.params[index].align for index in group))
+    return tuple(sorted(bindings)), tuple(storages), tuple(alignments)

@@ -1,0 +1,98 @@
+"""A kernel that can be called like PyOpenCL's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Integral
+
+import numpy as np
+
+from runtime.access.grid import Grid
+from runtime.access.source import Source
+from runtime.api.arguments import check_arguments, gather_storages, window
+from runtime.api.geometry import Sizes, make_grid
+from runtime.api.signature import read_kernel
+from runtime.api.task import Task
+from runtime.devices.device import Device
+from runtime.errors import InputError
+from runtime.plan.launch import Launch, LocalMemory
+from runtime.plan.layout import Binding, Layout
+
+
+@dataclass
+class Request:
+    """A launch, and where it may go."""
+
+    launch: Launch
+    partition: int | None
+    pin: str | None
+    refused: dict[str, str]  # by device id, the reason
+
+
+class Kernel:
+    def __init__(self, source: Source, name: str, devices: Sequence[Device], submit: Callable[[Request], Task]) -> None:
+        self.name = name
+        self._source, self._submit = source, submit
+        self.summary, self._refused = read_kernel(source, name, devices)
+        self._largest_group = min(device.largest_group for device in devices)
+        # Only the arguments that reach an index shape a launch: a new float needs no new plan.
+        self._shaping = sorted({term.data[0] for term in self.summary.terms if term.op == "arg"})
+        self._layout = lru_cache(maxsize=64)(self._new_layout)
+
+    def __call__(
+        self,
+        global_size: Sizes,
+        local_size: Sizes | None,
+        *args: object,
+        global_offset: Sizes | None = None,
+        partition: int | None = None,
+        device: str | None = None,
+    ) -> Task:
+        """Start the kernel once the earlier tasks that share its arrays are done."""
+        try:
+            return self._submit(self.request(global_size, local_size, args, global_offset, partition, device))
+        except InputError as error:
+            raise InputError(f"kernel {self.name}: {error}") from None
+
+    def request(
+        self,
+        size: Sizes,
+        local: Sizes | None,
+        given: Sequence[object] | Mapping[str, object],
+        offset: Sizes | None,
+        partition: int | None,
+        device: str | None,
+        reference: bool = False,
+    ) -> Request:
+        """A `reference` launch relies on none of the analysis: whole buffers, the untouched source."""
+        if partition is not None and not (isinstance(partition, Integral) and 0 <= partition <= 10):
+            raise InputError(f"partition {partition!r} must be an integer from 0 to 10")
+        summary = self.summary
+        grid = make_grid(summary, size, local, offset, self._largest_group)
+        args = check_arguments(summary, given)
+        bindings, storages, alignments = gather_storages(summary, args)
+        images = {
+            index: window(arg.ctypes.data, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
+            for index, arg in enumerate(args)
+            if isinstance(arg, np.ndarray) and summary.params[index].kind == "image"
+        }
+        scalars = tuple((index, arg) for index in self._shaping if isinstance(arg := args[index], bytes))
+        sizes = tuple(
+            (index, arg.size if isinstance(arg, LocalMemory) else arg.nbytes)
+            for index, arg in enumerate(args)
+            if isinstance(arg, LocalMemory | np.ndarray)
+        )
+        layout = self._layout(grid, scalars, sizes, bindings, reference)
+        launch = Launch(self._source, layout, args, storages, alignments, images, reference)
+        return Request(launch, partition, device, dict(self._refused))
+
+    def _new_layout(
+        self,
+        grid: Grid,
+        scalars: tuple[tuple[int, bytes], ...],
+        sizes: tuple[tuple[int, int], ...],
+        bindings: tuple[Binding, ...],
+        reference: bool,
+    ) -> Layout:
+        summary = self.summary.opaque("it is the reference") if reference else self.summary
+        return Layout(summary, grid, dict(scalars), dict(sizes), bindings)

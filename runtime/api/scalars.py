@@ -1,0 +1,70 @@
+"""Python values -> the bytes of a kernel's value parameter, typed by the kernel's source."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from runtime.access.summary import Type
+from runtime.errors import InputError, located
+
+_FORMATS = {
+    "i1": "b",
+    "u1": "B",
+    "i2": "h",
+    "u2": "H",
+    "i4": "i",
+    "u4": "I",
+    "i8": "q",
+    "u8": "Q",
+    "f2": "e",
+    "f4": "f",
+    "f8": "d",
+}
+
+
+def describe(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype}"
+    text = repr(value)
+    return text if len(text) <= 60 else f"a {type(value).__name__}"
+
+
+def pack(kind: Type, value: object) -> bytes:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if kind.kind in ("number", "bool"):
+        return _number(kind, value)
+    if isinstance(value, np.void) and value.dtype.names and kind.kind == "vector":
+        value = value.item()[: kind.count] if value.nbytes == kind.size else value  # a pyopencl.cltypes vector
+    if isinstance(value, np.void | bytes):
+        if len(raw := value if isinstance(value, bytes) else value.tobytes()) != kind.size:
+            raise InputError(f"{kind.name} has {kind.size} bytes, but the value has {len(raw)}")
+        return raw
+    parts: list[tuple[str, int, Type]] = list(kind.fields)
+    if kind.kind in ("vector", "array") and kind.element:
+        parts = [(f"element {index}", index * kind.element.size, kind.element) for index in range(kind.count)]
+    names = [name for name, _, _ in parts]
+    if isinstance(value, Mapping) and kind.fields:
+        if set(value) != set(names):
+            raise InputError(f"{kind.name} has the fields {', '.join(names)}, not {', '.join(map(str, value))}")
+        value = [value[name] for name in names]
+    if isinstance(value, str) or not isinstance(value, Sequence | np.ndarray) or len(value) != len(parts) or not parts:
+        raise InputError(f"{kind.name} takes {f'{len(parts)} values' if parts else 'bytes'}, not {describe(value)}")
+    packed = bytearray(kind.size)
+    for (name, offset, part), item in zip(parts, value, strict=True):
+        with located(name):
+            packed[offset : offset + part.size] = pack(part, item)
+    return bytes(packed)
+
+
+def _number(kind: Type, value: object) -> bytes:
+    if isinstance(value, np.bool_):
+        value = int(value)
+    if not isinstance(value, (int, Integral) if kind.integer else (float, Real)):
+        raise InputError(f"{kind.name} takes {'an integer' if kind.integer else 'a number'}, not {describe(value)}")
+    try:
+        return struct.pack("<" + _FORMATS[kind.dtype], value)
+    except (struct.error, OverflowError):
+        raise InputError(f"{describe(value)} does not fit in {kind.name}") from None

@@ -1,0 +1,50 @@
+"""Finds the selector that a name stands for."""
+
+import importlib
+import importlib.metadata
+import inspect
+import runpy
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from runtime.errors import InputError
+from schedulers import Selector
+from schedulers.adbias import adbias
+from schedulers.baseline import baseline
+from schedulers.lookahead import lookahead
+
+DEFAULT = "lookahead"
+ENTRY_POINTS = "tandem.selectors"
+SEEDS: dict[str, Selector] = {"baseline": baseline, "lookahead": lookahead, "adbias": adbias}
+
+
+def load_selector(select: str | Selector, options: Mapping[str, object]) -> tuple[Selector, str]:
+    """The selector and its name. A class is made with the options; a function is called with them."""
+    name = select if isinstance(select, str) else getattr(select, "__name__", type(select).__name__)
+    try:
+        found: Any = _find(select) if isinstance(select, str) else select
+        if inspect.isclass(found):
+            found, options = found(**options), {}
+        inspect.signature(found).bind(None, **options)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot load selector {name}: {type(error).__name__}: {error}") from error
+    return partial(found, **options), name
+
+
+def _find(name: str) -> object:
+    if name in SEEDS:
+        return SEEDS[name]
+    where, _, attribute = name.rpartition(":")
+    if not where:
+        plugins = importlib.metadata.entry_points(group=ENTRY_POINTS)
+        if name in plugins.names:
+            return plugins[name].load()
+        known = ", ".join([*SEEDS, *sorted(plugins.names)])
+        raise InputError(f"there is no selector {name!r}: give one of {known}, module:attr or file.py:attr")
+    namespace = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
+    if attribute not in namespace:
+        raise InputError(f"cannot load selector {name}: {where} has no {attribute}")
+    return namespace[attribute]

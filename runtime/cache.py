@@ -1,0 +1,41 @@
+"""Results that can be worked out again, kept on disk. Any failure here is only a miss."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import platformdirs
+
+from runtime.files import replacing
+
+T = TypeVar("T")
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _path(section: str, key: object) -> Path:
+    root = os.environ.get("TANDEM_CACHE_DIR") or platformdirs.user_cache_dir("tandem")
+    return Path(root, section, digest(msgspec.json.encode(key)).hex())
+
+
+def load(section: str, key: object, kind: type[T]) -> T | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        stored = _path(section, key).read_bytes()
+        checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        # A damaged summary that still decoded could give a wrong result.
+        if digest(payload) == checksum:
+            return msgspec.json.decode(payload, type=kind)
+    return None
+
+
+def store(section: str, key: object, value: object) -> None:
+    payload = msgspec.json.encode(value)
+    with contextlib.suppress(OSError), replacing(_path(section, key)) as file:
+        file.write(digest(payload) + payload)

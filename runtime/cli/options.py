@@ -1,0 +1,35 @@
+"""Options that more than one command takes, and the parsers of their values."""
+
+import argparse
+import re
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--devices", metavar="LIST", help="ids or kinds, such as gpu0,cpu; cpu:N cuts the CPU into N sub-devices"
+    )
+    parser.add_argument(
+        "--standin-gpu", action="count", default=0, help="part of the CPU plays a GPU; repeat it for more"
+    )
+    parser.add_argument(
+        "--memory-cap", type=byte_count, metavar="SIZE", help="the most to hold on each GPU, such as 512M"
+    )
+
+
+def byte_count(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 65536, 512M or 1.5G")
+    return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
+    return int(text)

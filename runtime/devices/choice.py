@@ -1,0 +1,73 @@
+"""From `--devices` and `--standin-gpu` to the devices of a run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+
+from runtime.devices.device import Device
+from runtime.devices.discovery import Found, discover
+from runtime.devices.wheels import INSTALL_HELP
+from runtime.errors import InputError, RunError
+
+
+def choose(
+    devices: str | Sequence[str] | None,
+    standins: int,
+    memory_cap: int | None,
+    thorough: bool = False,
+    retest: bool = False,
+) -> tuple[list[Device], list[Found]]:
+    """The devices to use, and those that discovery left out."""
+    names = [name.strip().lower() for name in (devices.split(",") if isinstance(devices, str) else devices or ())]
+    parts = 1
+    for index, name in enumerate(names):
+        if match := re.fullmatch(r"cpu:([1-9]\d{0,3})", name):
+            names[index], parts = "cpu", int(match[1])
+    found = discover(parts + standins > 1, thorough, retest)
+    left_out = [each for each in found if each.left_out]
+    working = [each for each in found if not each.left_out]
+    if not working:
+        reasons = "".join(f"  {each.driver}: {each.left_out}\n" for each in left_out)
+        raise RunError(f"no OpenCL driver works on this machine.\n{reasons}{INSTALL_HELP}")
+    gpus, cpus = [each for each in working if each.kind == "gpu"], [each for each in working if each.kind == "cpu"]
+    if standins and not cpus:
+        raise InputError(f"a stand-in GPU needs a working CPU driver. {INSTALL_HELP}")
+    pieces = _divide(cpus[0], parts, standins) if cpus else []
+    gpus += [replace(piece, kind="gpu", in_place=False) for piece in pieces[parts:]]
+    every = [
+        Device(f"{each.kind}{n}", each, memory_cap) for kind in (gpus, pieces[:parts]) for n, each in enumerate(kind)
+    ]
+    for name in names:
+        if not any(device.matches(name) for device in every):
+            known = ", ".join(device.id for device in every)
+            raise InputError(f"no device matches {name!r}: this machine has {known}; give ids, cpu, gpu or cpu:N")
+    names_gpus = any(name.startswith("gpu") for name in names)
+    return [
+        device
+        for device in every
+        if not names or any(device.matches(name) for name in names) or (device.info.standin and not names_gpus)
+    ], left_out
+
+
+def _divide(cpu: Found, parts: int, standins: int) -> list[Found]:
+    """The CPU devices, then the stand-ins, which share cores with them if there are too few."""
+    units = cpu.handle.max_compute_units
+    if parts > units:
+        raise InputError(f"cpu:{parts} asks for more sub-devices than the CPU's {units} cores")
+    count = parts + standins if parts + standins <= units else parts
+    try:
+        handles = _sub_devices(cpu.handle, count) if count > 1 else [cpu.handle]
+    except cl.Error as error:
+        raise InputError(f"{cpu.driver} cannot divide the CPU in {count}: {error}") from None
+    return [replace(cpu, handle=handles[index % count]) for index in range(parts + standins)]
+
+
+@cache  # for good: PoCL frees a sub-device even while a context still uses it
+def _sub_devices(handle: cl.Device, count: int) -> Sequence[cl.Device]:
+    sizes = [(handle.max_compute_units + index) // count for index in reversed(range(count))]
+    by: Any = cl.device_partition_property
+    return handle.create_sub_devices([by.BY_COUNTS, *sizes, by.BY_COUNTS_LIST_END])

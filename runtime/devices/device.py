@@ -1,0 +1,92 @@
+"""One device of a run: its limits and, from first use, its context."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+import pyopencl as cl
+
+import schedulers
+from runtime import cache
+from runtime.devices.discovery import Found
+from runtime.devices.memory import BufferPool, PinnedMemory
+from runtime.devices.programs import Programs, identity
+from runtime.devices.transfers import Transfers
+from runtime.plan.launch import Launch
+from runtime.plan.moves import Limits
+from runtime.plan.stages import LANES
+
+
+class Resources:
+    """A context of the device's own, because a failed command may spoil its context."""
+
+    def __init__(self, handle: cl.Device, memory_bytes: int) -> None:
+        self.context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        up, down, *computing = (cl.CommandQueue(self.context, handle, profiling) for _ in range(2 + LANES))
+        self.queues: SimpleQueue[cl.CommandQueue] = SimpleQueue()
+        for queue in computing:
+            self.queues.put(queue)
+        self.lanes = ThreadPoolExecutor(LANES, "tandem-lane")
+        self.programs = Programs(self.context, handle)
+        self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
+        self.pinned = PinnedMemory(self.context, down)
+        self.transfers = Transfers(up, down, self.pinned)
+
+
+class Device:
+    def __init__(self, id: str, found: Found, memory_cap: int | None) -> None:
+        self._handle = handle = found.handle
+        standin = found.kind == "gpu" and bool(handle.type & cl.device_type.CPU)
+        name = handle.name.strip()
+        self.id = id
+        self.info = schedulers.Device(id, found.kind, f"stand-in GPU on {name}" if standin else name, standin)
+        self.driver, self.in_place = found.driver, found.in_place
+        self.units: int = handle.max_compute_units
+        self.largest_group: int = handle.max_work_group_size
+        self.largest_local: list[int] = list(handle.max_work_item_sizes)
+        self.local_bytes: int = handle.local_mem_size
+        self.has_images = bool(handle.image_support)
+        self.largest_allocation: int = handle.max_mem_alloc_size
+        self.own_memory_bytes: int = handle.global_mem_size * 7 // 8  # the driver needs some too
+        capped = memory_cap is not None and found.kind == "gpu"
+        self.memory_bytes = min(self.own_memory_bytes, memory_cap or 0) if capped else self.own_memory_bytes
+        self._lock = threading.Lock()
+        self._resources: Resources | None = None
+
+    def matches(self, name: str) -> bool:
+        return name in (self.id, self.info.kind)
+
+    @property
+    def resources(self) -> Resources:
+        with self._lock:
+            self._resources = self._resources or Resources(self._handle, self.memory_bytes)
+            return self._resources
+
+    @property
+    def is_open(self) -> bool:
+        return self._resources is not None
+
+    def close(self) -> None:
+        if self._resources:
+            self._resources.lanes.shutdown()
+            self._resources.transfers.close()
+            self._resources = None
+
+    def limits(self, launch: Launch) -> Limits:
+        aligned = enumerate(zip(launch.storages, launch.alignments, strict=True)) if self.in_place else ()
+        in_place = frozenset(index for index, (data, align) in aligned if data.ctypes.data % align == 0)
+        memory = self.own_memory_bytes if launch.reference else self.memory_bytes
+        return Limits(memory, self.largest_allocation, in_place, overlaps=self.info.kind == "gpu")
+
+    def macros(self, names: Iterable[str], options: tuple[str, ...]) -> dict[str, str | None]:
+        """How this device's compiler defines the names. None stands for an undefined one."""
+        if not (names := sorted(names)):
+            return {}
+        key = (identity(self._handle), options)
+        known = cache.load("macros", key, dict[str, str | None]) or {}
+        if missing := [name for name in names if name not in known]:
+            known |= self.resources.programs.macros(missing, options)
+            cache.store("macros", key, known)
+        return {name: known[name] for name in names}

@@ -1,0 +1,32 @@
+"""Image and sampler arguments."""
+
+from typing import Any
+
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from runtime.access.summary import Param
+from runtime.plan.launch import Sampler, image_shape
+
+
+def make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Image:
+    shape, channels = image_shape(param, array)
+    if array.dtype.kind == "f":
+        pixel = "FLOAT" if array.itemsize == 4 else "HALF_FLOAT"
+    else:
+        # Integers that the kernel reads as floats arrive scaled to 0..1 or -1..1.
+        prefixes = ("SNORM", "UNORM") if param.pixels == "f" else ("SIGNED", "UNSIGNED")
+        pixel = f"{prefixes[array.dtype.kind == 'u']}_INT{8 * array.itemsize}"
+    order = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}[channels]
+    layout = cl.ImageFormat(order, getattr(cl.channel_type, pixel))
+    return cl.create_image(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, layout, shape, hostbuf=array)
+
+
+def read_image(queue: cl.CommandQueue, image: Any, array: NDArray[Any]) -> cl.Event:
+    event: cl.Event = cl.enqueue_copy(queue, array, image, origin=(0,) * len(image.shape), region=image.shape)
+    return event
+
+
+def make_sampler(context: cl.Context, sampler: Sampler) -> cl.Sampler:
+    addressing = getattr(cl.addressing_mode, sampler.addressing.upper())
+    return cl.Sampler(context, sampler.normalized, addressing, getattr(cl.filter_mode, sampler.filter.upper()))

@@ -1,0 +1,29 @@
+"""The errors that Tandem raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TandemError(Exception):
+    """The base of all of Tandem's errors."""
+
+
+class InputError(TandemError, ValueError):
+    """A job, a kernel, an argument or an option is wrong. Nothing was launched for it."""
+
+
+class RunError(TandemError, RuntimeError):
+    """Work that was accepted could not be done."""
+
+
+class SelectorError(RunError):
+    """A selector raised, made an impossible placement, or stalled an idle machine."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` in front of the message of an InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

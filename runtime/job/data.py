@@ -1,0 +1,42 @@
+"""A buffer's first contents."""
+
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.errors import InputError
+from runtime.job.model import Buffer
+
+_BLOCK = 1 << 20  # elements made at a time, so that no temporary is as large as the buffer
+
+
+def open_npy(path: Path) -> NDArray[Any]:
+    """Mapped, not read, and never unpickled."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not a .npy file of plain numbers: {error}") from None
+
+
+def fill(array: NDArray[Any], buffer: Buffer, seed: int) -> None:
+    contents = buffer.contents
+    if isinstance(contents, Path) or contents.kind == "value":
+        array[...] = open_npy(contents) if isinstance(contents, Path) else contents.first
+        return
+    # Seeded by name, so that adding a buffer to a job leaves the others as they were.
+    random = np.random.default_rng([seed, zlib.crc32(buffer.name.encode())])
+    flat = array.reshape(-1)
+    if contents.kind == "random" and flat.dtype.kind == "c":
+        flat = flat.view(flat.real.dtype)
+    for start in range(0, flat.size, _BLOCK):
+        block = flat[start : start + _BLOCK]
+        if contents.kind == "arange":
+            block[:] = contents.first + contents.second * np.arange(start, start + block.size)
+        elif block.dtype.kind in "iu":
+            block[:] = random.integers(contents.first, contents.second, block.size, block.dtype)
+        else:
+            unit = random.random(block.size, np.float64 if block.itemsize == 8 else np.float32)
+            block[:] = contents.first + (contents.second - contents.first) * unit

@@ -1,0 +1,50 @@
+"""JSON text -> checked structs, with errors that name the place."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from runtime.errors import InputError
+
+T = TypeVar("T")
+
+
+def decode_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(f"line {error.lineno}, column {error.colno}: this is not JSON ({error.msg})") from None
+    except RecursionError:
+        raise InputError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in merged:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        merged[key] = value
+    return merged
+
+
+def convert(document: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
+        if message.startswith("unknown key") and " - at " not in message:
+            message += f"; the keys are {', '.join(getattr(kind, '__struct_encode_fields__', ()))}"
+        raise InputError(message.replace("Object missing required field", "missing key")) from None
+
+
+def find_file(name: str, folders: Iterable[Path]) -> Path:
+    folders = list(dict.fromkeys(folders))
+    for folder in folders:
+        if (path := folder / name.replace("\\", "/")).is_file():
+            return path
+    raise InputError(f"there is no file {name} in {', '.join(map(str, folders))}")

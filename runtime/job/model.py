@@ -1,0 +1,73 @@
+"""A job, with every expression evaluated and every name resolved."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+
+class Tolerance(Struct, frozen=True, forbid_unknown_fields=True):
+    """What `--verify` lets pass in one buffer. None stands for the default of its type."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    mismatches: float = 0.0  # the share of elements that may differ by more
+
+
+@dataclass(frozen=True)
+class Fill:
+    """How a buffer's first contents are made."""
+
+    kind: Literal["value", "random", "arange"]
+    first: Any = 0  # the value or values, the lower bound, or the start
+    second: Any = 0  # the upper bound, or the step
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    contents: Fill | Path
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    growable: bool = False  # its size is only a guess, which may be raised to what the kernel needs
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class BufferName:
+    """An argument that is one of the job's buffers."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch of a kernel."""
+
+    place: str  # in the job's file, for messages
+    name: str
+    source: Path
+    size: tuple[int, ...]
+    args: tuple[object, ...] | Mapping[str, object]
+    local: tuple[int, ...] | None = None
+    offset: tuple[int, ...] | None = None
+    defines: Mapping[str, object] = field(default_factory=dict)
+    options: str = ""
+    partition: int | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    buffers: Mapping[str, Buffer]
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...] | None = None  # None: every buffer that is written

@@ -1,0 +1,167 @@
+"""Reads Tandem's own job files."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runtime.errors import InputError, located
+from runtime.job.data import open_npy
+from runtime.job.decoding import convert, find_file
+from runtime.job.expressions import Number, evaluate, resolve_params, whole_number
+from runtime.job.model import Buffer, BufferName, Fill, Job, Step
+from runtime.job.schema import VERSION, BufferEntry, Init, JobFile, KernelEntry, Sizes
+from runtime.plan.launch import LocalMemory, Sampler
+
+# NumPy would take `float` and `int` for 64 bits; next to a kernel they mean what they do in C.
+C_TYPES = {
+    "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32",
+    "long": "int64", "ulong": "uint64", "half": "float16", "float": "float32", "double": "float64",
+}  # fmt: skip
+_DTYPES = [*C_TYPES.values(), "complex64", "complex128"]
+
+
+def read_job(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
+    if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
+        raise InputError(f"its format has version {document['version']!r}; this Tandem reads version {VERSION}")
+    file = convert(document, JobFile)
+    reader = _Reader([path.parent, *search], resolve_params(file.params, settings), {})
+    for name, entry in file.buffers.items():
+        with located(f"buffers.{name}"):
+            reader.buffers[name] = reader.buffer(name, convert(entry, BufferEntry))
+    steps = []
+    for index, entry in enumerate(file.kernels):
+        named = f" ({entry['name']})" if isinstance(entry, dict) and "name" in entry else ""
+        with located(place := f"kernels[{index}]{named}"):
+            steps.append(reader.step(place, convert(entry, KernelEntry)))
+    for name in file.outputs or ():
+        if name not in reader.buffers:
+            raise InputError(f"outputs: there is no buffer {name!r}")
+    return Job(path, reader.buffers, tuple(steps), None if file.outputs is None else tuple(file.outputs))
+
+
+@dataclass
+class _Reader:
+    folders: list[Path]
+    params: dict[str, Number]
+    buffers: dict[str, Buffer]
+
+    def sizes(self, key: str, given: Sizes, least: int) -> tuple[int, ...]:
+        with located(key):
+            listed = given if isinstance(given, list) else [given]
+            return tuple(whole_number(evaluate(each, self.params), least) for each in listed)
+
+    def buffer(self, name: str, entry: BufferEntry) -> Buffer:
+        if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):  # it becomes a file's name under --out
+            raise InputError("a buffer's name is up to 100 letters, digits, spaces and _ . + -")
+        if name in self.params:
+            raise InputError("a param has the same name")
+        dtype = None if entry.dtype is None else _dtype(entry.dtype)
+        shape = None if entry.shape is None else self.sizes("shape", entry.shape, 0)
+        if entry.file is None:
+            if dtype is None or shape is None:
+                raise InputError("a buffer needs a `file`, or a `dtype` and a `shape`")
+            with located("init"):
+                return Buffer(name, dtype, shape, self.fill(entry.init, dtype, shape), entry.tolerance)
+        if entry.init is not None:
+            raise InputError("give `file` or `init`, not both")
+        path = find_file(entry.file, self.folders[:1])
+        stored = open_npy(path)
+        native = stored.dtype.newbyteorder("=")
+        if (dtype is not None and dtype != native) or shape not in (None, stored.shape):
+            raise InputError(f"{entry.file} holds {native} of shape {list(stored.shape)}, not what the job says")
+        return Buffer(name, native, stored.shape, path, entry.tolerance)
+
+    def fill(self, init: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Fill:
+        named = {
+            "zeros": Fill("value", 0),
+            "ones": Fill("value", 1),
+            "arange": Fill("arange", 0, 1),
+            "random": Fill("random", 0, 100 if dtype.kind in "iu" else 1),
+        }
+        if init is None or (isinstance(init, str) and init.lower() in named):
+            return named[(init or "zeros").lower()]
+        if isinstance(init, str) and init.isidentifier() and init not in self.params:
+            raise InputError(f"{init!r} is neither a param nor one of {', '.join(named)}")
+        if not isinstance(init, Init):
+            return Fill("value", _storable(self.value(init), dtype, shape))
+        if (init.random is None) == (init.arange is None):
+            raise InputError("give either `random` or `arange`")
+        first, second = (evaluate(each, self.params) for each in init.random or init.arange or ())
+        if init.random and not first < second:
+            raise InputError(f"the range from {first} up to {second} is empty")
+        last = second - (dtype.kind in "iu") if init.random else first + second * max(0, int(np.prod(shape)) - 1)
+        _storable([first, last], dtype, (2,))
+        return Fill("random" if init.random else "arange", first, second)
+
+    def value(self, given: Any) -> Any:
+        """A number, or lists and objects of numbers."""
+        if isinstance(given, list):
+            return [self.value(each) for each in given]
+        if isinstance(given, dict):
+            return {key: self.value(each) for key, each in given.items()}
+        return evaluate(given, self.params)
+
+    def argument(self, key: object, given: Any) -> object:
+        with located(f"args[{key}]"):
+            if isinstance(given, str) and given in self.buffers:
+                return BufferName(given)
+            if isinstance(given, str) and given.isidentifier() and given not in self.params:
+                raise InputError(f"there is no buffer or param {given!r} (the buffers are: {', '.join(self.buffers)})")
+            if isinstance(given, dict) and given.keys() == {"local_bytes"}:
+                return LocalMemory(*self.sizes("local_bytes", [given["local_bytes"]], 1))
+            if isinstance(given, dict) and given.keys() == {"sampler"}:
+                return convert(given["sampler"], Sampler)
+            return self.value(given)
+
+    def define(self, value: object) -> object:
+        """Arithmetic over the params is worked out; any other text goes to the compiler as it is."""
+        if isinstance(value, str) and self.params.keys() & set(re.findall(r"\b[A-Za-z_]\w*", value)):
+            with contextlib.suppress(InputError):
+                number = evaluate(value, self.params)
+                return f"({number})" if number < 0 else number
+        return value
+
+    def step(self, place: str, entry: KernelEntry) -> Step:
+        given = entry.args
+        args = (
+            {key: self.argument(key, each) for key, each in given.items()}
+            if isinstance(given, dict)
+            else tuple(self.argument(index, each) for index, each in enumerate(given))
+        )
+        return Step(
+            place,
+            entry.name,
+            find_file(entry.src, self.folders),
+            self.sizes("global", entry.size, 1),
+            args,
+            None if entry.local is None else self.sizes("local", entry.local, 1),
+            None if entry.offset is None else self.sizes("offset", entry.offset, 0),
+            {name: self.define(value) for name, value in entry.defines.items()},
+            entry.options if isinstance(entry.options, str) else " ".join(entry.options),
+            None if entry.partition is None else self.sizes("partition", entry.partition, 0)[0],
+            entry.device and entry.device.lower(),
+        )
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    name = C_TYPES.get(name.lower(), name.lower())
+    if name not in _DTYPES:
+        raise InputError(f"dtype {name!r} is not one of {', '.join(_DTYPES)}")
+    return np.dtype(name)
+
+
+def _storable(values: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    """The values as an array that fills the buffer, if its type holds them."""
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(values, dtype)
+        if dtype.kind in "iu" and array.tolist() != values:
+            raise ValueError("they are not whole numbers")
+        return array.reshape(shape) if array.ndim else array
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise InputError(f"the values do not fit {dtype} of shape {list(shape)}: {error}") from None

@@ -1,0 +1,47 @@
+"""The job file's format. See docs/jobs.md."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from runtime.job.model import Tolerance
+
+VERSION = 1
+
+Expression = int | float | str
+Sizes = Expression | list[Expression]
+
+
+class JobFile(Struct, forbid_unknown_fields=True):
+    kernels: Annotated[list[Any], Meta(min_length=1)]
+    buffers: dict[str, Any] = {}
+    params: dict[str, Expression] = {}
+    outputs: list[str] | None = None
+    version: int = VERSION
+    description: str = ""
+
+
+class Init(Struct, forbid_unknown_fields=True):
+    random: tuple[Expression, Expression] | None = None  # from, up to
+    arange: tuple[Expression, Expression] | None = None  # start, step
+
+
+class BufferEntry(Struct, forbid_unknown_fields=True):
+    dtype: str | None = None
+    shape: Sizes | None = None
+    init: Expression | list[Any] | Init | None = None
+    file: str | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
+
+
+class KernelEntry(Struct, forbid_unknown_fields=True):
+    name: str
+    src: str
+    size: Sizes = field(name="global")
+    args: list[Any] | dict[str, Any]
+    local: Sizes | None = None
+    offset: Sizes | None = None
+    defines: dict[str, Expression | bool | None] = {}
+    options: str | list[str] = ""
+    partition: Expression | None = None
+    device: str | None = None

@@ -1,0 +1,63 @@
+"""A kernel with its arguments, checked and ready to run."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from runtime.access.source import Source
+from runtime.access.summary import Param
+from runtime.plan.layout import Layout
+from runtime.plan.stages import Piece, Stage
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """The argument for a `__local` pointer."""
+
+    size: int  # in bytes
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """The argument for a `sampler_t`."""
+
+    normalized: bool = False
+    addressing: Literal["none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat"] = "clamp_to_edge"
+    filter: Literal["nearest", "linear"] = "nearest"
+
+
+# Bytes for a value, an array for a buffer or an image.
+Argument: TypeAlias = bytes | LocalMemory | Sampler | NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    source: Source
+    layout: Layout
+    args: tuple[Argument, ...]
+    storages: tuple[NDArray[Any], ...]  # the buffers' memory, as bytes
+    alignments: tuple[int, ...]  # the address of each must be a multiple of this to be used in place
+    images: dict[int, NDArray[Any]]  # by parameter; views that stay writeable
+    reference: bool = False  # a run to compare with, which no memory cap applies to
+
+    def text(self, bases: list[int] | None) -> str:
+        return self.source.text if bases is None else self.layout.summary.chunk_source
+
+    def bases(self, stage: Stage, piece: Piece) -> list[int] | None:
+        """The transformed kernel's extra arguments, or None if the untouched source will do."""
+        layout = self.layout
+        starts = {move.storage: move.held.start for move in stage.shared + piece.moves}
+        bases = [
+            starts[b.storage] - b.offset
+            for b in layout.bindings.values()
+            if layout.summary.params[b.param].kind == "global"
+        ]
+        return bases if any(bases) or (layout.summary.sees_launch and piece.chunk != layout.grid.whole) else None
+
+
+def image_shape(param: Param, array: NDArray[Any]) -> tuple[tuple[int, ...], int]:
+    """An image's size, width first, and its channels."""
+    dims = 3 if "image3d" in param.type.name else 2
+    return array.shape[:dims][::-1], math.prod(array.shape[dims:])

@@ -1,0 +1,156 @@
+"""One launch's shape: how it can be cut, and what each part uses of each array."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from runtime.access.boxes import Box, Region, apart, contains, cover, hull, span, total_bytes, union
+from runtime.access.footprint import Footprint, Touch
+from runtime.access.grid import Chunk, Grid, narrowed
+from runtime.access.summary import Access, Summary
+
+_FINE_ENOUGH = 8  # a dimension with fewer cuts than this cannot follow a partition class
+
+
+class Binding(NamedTuple):
+    """Where a buffer argument lies. Arguments that overlap share one storage."""
+
+    param: int
+    storage: int
+    offset: int
+    nbytes: int
+
+
+class Use(NamedTuple):
+    """What a chunk does with one storage."""
+
+    read: Region
+    overwritten: Region  # every byte of it is written
+    changed: Region  # may be written
+    surely_read: Region = ()
+    unit: int = 1  # writes cover whole, aligned units of this many bytes
+    atomic: Access | None = None  # if the writes are commutative updates
+
+    @property
+    def written(self) -> Region:
+        return union(self.overwritten + self.changed)
+
+
+class Layout:
+    def __init__(
+        self,
+        summary: Summary,
+        grid: Grid,
+        scalars: Mapping[int, bytes],
+        sizes: Mapping[int, int],
+        bindings: tuple[Binding, ...],
+    ) -> None:
+        """`sizes` gives the bytes of every buffer, image and local argument, by parameter."""
+        self.summary, self.grid = summary, grid
+        self.bindings = {binding.param: binding for binding in bindings}
+        self.storage_bytes: dict[int, int] = {}
+        for _, storage, offset, nbytes in bindings:
+            self.storage_bytes[storage] = max(self.storage_bytes.get(storage, 0), offset + nbytes)
+        self.footprint = Footprint(summary, grid, scalars, sizes)
+        self.overrun = self.footprint.overrun()
+        self.use = lru_cache(maxsize=512)(self._use)
+        self.granule = grid.local or tuple(_granule(dim, size) for dim, size in enumerate(grid.size))
+        self.dim = self._best_dimension()
+        self.whole_reason = summary.whole_reason or self._obstacle()
+        self.groups = 1 if self.whole_reason else self.cuts(grid.whole, self.dim)
+
+    def cuts(self, chunk: Chunk, dim: int) -> int:
+        """Into how many parts the chunk can be cut along a dimension."""
+        start, stop = chunk[dim]
+        return -((start - stop) // self.granule[dim])
+
+    def part(self, chunk: Chunk, dim: int, index: int, count: int) -> Chunk:
+        """One of `count` nearly equal parts."""
+        cuts = self.cuts(chunk, dim)
+        return self._slice(chunk, dim, cuts * index // count, cuts * (index + 1) // count)
+
+    def chunk(self, start: int, stop: int) -> Chunk:
+        """The work-items of a selector's range of groups."""
+        return self.grid.whole if self.groups == 1 else self._slice(self.grid.whole, self.dim, start, stop)
+
+    def _slice(self, chunk: Chunk, dim: int, start: int, stop: int) -> Chunk:
+        (first, last), step = chunk[dim], self.granule[dim]
+        return narrowed(chunk, dim, first + start * step, min(last, first + stop * step))
+
+    def must_merge(self, chunk: Chunk, storage: int) -> bool:
+        """Whether copying back all that the chunk may write could undo another chunk's writes."""
+        changed = self.use(chunk)[storage].changed
+        return bool(changed) and not all(
+            apart(changed, self.use(rest)[storage].written) for rest in self.grid.around(chunk)
+        )
+
+    def _use(self, chunk: Chunk) -> dict[int, Use]:
+        if not self.summary.understood:
+            written = {binding.storage for binding in self.bindings.values() if self.summary.writes(binding.param)}
+            everything = {storage: (span(0, size),) if size else () for storage, size in self.storage_bytes.items()}
+            return {storage: Use(all_, (), all_ if storage in written else ()) for storage, all_ in everything.items()}
+        touches: dict[int, list[tuple[Touch, Box]]] = {storage: [] for storage in self.storage_bytes}
+        for touch in self.footprint.touches(chunk):
+            if binding := self.bindings.get(touch.access.param):
+                touches[binding.storage].append((touch, touch.box.shifted(binding.offset)))
+        return {storage: self._gather(storage, found) for storage, found in touches.items()}
+
+    def _gather(self, storage: int, touches: list[tuple[Touch, Box]]) -> Use:
+        reads = [(touch, box) for touch, box in touches if touch.access.kind == "read"]
+        writes = [(touch, box) for touch, box in touches if touch.access.kind != "read"]
+        overwritten = union(box for touch, box in writes if touch.sure and touch.access.kind == "write")
+        changed = union(
+            box
+            for touch, box in writes
+            if not (touch.sure and touch.access.kind == "write") and not contains(overwritten, box)
+        )
+        offsets = (self.bindings[touch.access.param].offset for touch, _ in writes)
+        return Use(
+            cover(box for _, box in reads),
+            overwritten,
+            changed,
+            union(box for touch, box in reads if touch.sure) if writes else (),
+            math.gcd(8, self.storage_bytes[storage], *offsets, *(touch.unit for touch, _ in writes)),
+            next((touch.access for touch, _ in writes if touch.access.dtype), None),
+        )
+
+    def _halves(self, dim: int) -> list[Chunk]:
+        return [self.part(self.grid.whole, dim, index, 2) for index in (0, 1)]
+
+    def _best_dimension(self) -> int:
+        """The one whose halves move and hold the fewest bytes, which makes regions contiguous."""
+        cuts = [self.cuts(self.grid.whole, dim) for dim in range(len(self.grid.size))]
+        candidates = [dim for dim, count in enumerate(cuts) if count >= min(_FINE_ENOUGH, max(cuts))]
+        if len(candidates) == 1 or max(cuts) == 1 or self.summary.whole_reason:
+            return candidates[-1]
+
+        def cost(dim: int) -> int:
+            total = 0
+            for half in self._halves(dim):
+                for storage, use in self.use(half).items():
+                    if boxes := use.read + use.written:
+                        held = hull(boxes).width
+                        total += held + (4 * held if self.must_merge(half, storage) else total_bytes(boxes))
+            return total
+
+        return min(reversed(candidates), key=cost)
+
+    def _obstacle(self) -> str:
+        if self.cuts(self.grid.whole, self.dim) == 1:
+            return "it has only one work-group"
+        params, used = self.summary.params, self.use(self.grid.whole)
+        for binding in self.bindings.values():
+            name, use = params[binding.param].name, used[binding.storage]
+            if use.atomic and sum(other.storage == binding.storage for other in self.bindings.values()) > 1:
+                return f"{name} is updated atomically and overlaps another argument"
+            if use.surely_read and use.overwritten:
+                first, second = (self.use(half)[binding.storage] for half in self._halves(self.dim))
+                if not (apart(first.surely_read, second.overwritten) and apart(second.surely_read, first.overwritten)):
+                    return f"work-groups may communicate: some read what others write in {name}"
+        return ""
+
+
+def _granule(dim: int, size: int) -> int:
+    """Without a local size, cut at round numbers, so that the driver finds a good one for each chunk."""
+    return min(16 if dim else 256, 1 << max(0, size.bit_length() - 6))

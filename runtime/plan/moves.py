@@ -1,0 +1,66 @@
+"""How one chunk gets at one storage."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from runtime.access.boxes import Box, Region, cover, hull, span, total_bytes
+from runtime.access.grid import Chunk
+from runtime.plan.layout import Layout
+
+_ALIGN = 128  # of the widest vector
+
+
+class Mode(Enum):
+    IN_PLACE = "in place"
+    COPY = "proven ranges"
+    MERGE = "merge"  # copy back only what differs from a snapshot
+    COMBINE = "combine"  # start from the atomic operation's identity and fold the result in
+
+
+class Limits(NamedTuple):
+    """What a plan must know of a device."""
+
+    memory_bytes: int
+    largest_allocation: int
+    in_place: frozenset[int]  # the storages that it can use where they are
+    overlaps: bool  # it can copy while it computes
+
+
+class Move(NamedTuple):
+    storage: int
+    mode: Mode
+    held: Box  # the bytes that the device's memory object stands for
+    upload: Region = ()
+    download: Region = ()
+
+    @property
+    def traffic(self) -> int:
+        return total_bytes(self.upload) + total_bytes(self.download)
+
+
+def allocation(nbytes: int) -> int:
+    """Device buffers come in eight sizes to each doubling, so that they can be reused."""
+    step = max(_ALIGN, 1 << max(0, nbytes.bit_length() - 4))
+    return max(1, -(-nbytes // step)) * step
+
+
+def plan_move(layout: Layout, chunk: Chunk, storage: int, limits: Limits) -> Move:
+    use, size = layout.use(chunk)[storage], layout.storage_bytes[storage]
+    if not (use.read or use.written):
+        return Move(storage, Mode.COPY, span(0, 0))
+    outer = hull(use.read + use.written).aligned(use.unit)
+    whole = chunk == layout.grid.whole
+    # Holding a buffer from its first byte lets the untouched source run.
+    constant = any(
+        layout.summary.params[b.param].kind == "constant" for b in layout.bindings.values() if b.storage == storage
+    )
+    from_start = whole or constant or not layout.summary.chunk_source
+    aligned = outer.aligned(_ALIGN)
+    held = span(0 if from_start else aligned.start, min(size, aligned.stop))
+    if use.atomic and not whole:
+        return Move(storage, Mode.COMBINE, held, (outer,), (outer,))
+    if storage in limits.in_place:
+        return Move(storage, Mode.IN_PLACE, span(0, size) if size <= limits.largest_allocation else held)
+    if layout.must_merge(chunk, storage):
+        return Move(storage, Mode.MERGE, held, (outer,), (hull(use.written).aligned(use.unit),))
+    return Move(storage, Mode.COPY, held, cover(use.read + use.changed), use.written)

@@ -1,0 +1,122 @@
+"""Cuts a device's share of a launch so that copies overlap with computing, and so that it fits."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from runtime.access.grid import Chunk, items
+from runtime.plan.layout import Layout
+from runtime.plan.moves import Limits, Mode, Move, allocation, plan_move
+
+LANES = 4  # pieces under way at once
+_MOST_PIECES = 16
+_LEAST_PIECE_BYTES = 8 << 20
+_LEAST_PIECE_ITEMS = 1 << 15  # fewer would leave a GPU partly idle
+_MOST_EXTRA_TRAFFIC = 0.03  # from halos that neighbouring pieces both upload
+
+
+class TooLarge(Exception):
+    """Says why even the smallest chunk does not fit the device."""
+
+
+class Piece(NamedTuple):
+    chunk: Chunk
+    moves: tuple[Move, ...]
+
+
+class Stage(NamedTuple):
+    """Pieces that run side by side, once the storages that they all read are uploaded."""
+
+    pieces: tuple[Piece, ...]
+    shared: tuple[Move, ...] = ()
+    lanes: int = 1
+
+
+@lru_cache(maxsize=1024)
+def plan_stages(layout: Layout, chunk: Chunk, limits: Limits) -> tuple[Stage, ...]:
+    single = Stage((_piece(layout, chunk, limits),))
+    if _fits(single, limits):
+        return (_overlapped(layout, single.pieces[0], limits) or single,)
+    smallest = layout.grid.whole if layout.groups == 1 else _corner(layout, chunk)
+    least = Stage((_piece(layout, smallest, limits),))
+    if not _fits(least, limits):
+        what = f"it runs whole ({layout.whole_reason}) and" if layout.groups == 1 else "even one work-group"
+        sizes = [move.held.width for move in least.pieces[0].moves]
+        raise TooLarge(
+            f"{what} needs {sum(sizes):,} bytes, {max(sizes):,} of them in one buffer, "
+            f"but the device has {limits.memory_bytes:,} and allocates at most {limits.largest_allocation:,} at once"
+        )
+    if streamed := _streamed(layout, single.pieces[0], limits):
+        return (streamed,)
+    halvings = [
+        [layout.part(chunk, dim, index, 2) for index in (0, 1)]
+        for dim in range(len(chunk))
+        if layout.cuts(chunk, dim) > 1
+    ]
+    halves = min(
+        halvings, key=lambda pair: sum(m.held.width for half in pair for m in _piece(layout, half, limits).moves)
+    )
+    return tuple(stage for half in halves for stage in plan_stages(layout, half, limits))
+
+
+def _corner(layout: Layout, chunk: Chunk) -> Chunk:
+    return tuple((start, min(stop, start + step)) for (start, stop), step in zip(chunk, layout.granule, strict=True))
+
+
+def _piece(layout: Layout, chunk: Chunk, limits: Limits, shared: tuple[Move, ...] = ()) -> Piece:
+    own = sorted(layout.storage_bytes.keys() - {move.storage for move in shared})
+    return Piece(chunk, tuple(plan_move(layout, chunk, storage, limits) for storage in own))
+
+
+def _fits(stage: Stage, limits: Limits) -> bool:
+    def own_bytes(moves: tuple[Move, ...]) -> int:
+        return sum(allocation(move.held.width) for move in moves if move.mode is not Mode.IN_PLACE)
+
+    moves = [*stage.shared, *(move for piece in stage.pieces for move in piece.moves)]
+    peak = own_bytes(stage.shared) + stage.lanes * max(own_bytes(piece.moves) for piece in stage.pieces)
+    return peak <= limits.memory_bytes and all(move.held.width <= limits.largest_allocation for move in moves)
+
+
+def _sample(layout: Layout, whole: Piece, limits: Limits, count: int, lanes: int) -> Stage:
+    """The stage with `count` pieces, of which only the middle one is worked out."""
+    middle = _piece(layout, layout.part(whole.chunk, layout.dim, count // 2, count), limits)
+    pairs = list(zip(whole.moves, middle.moves, strict=True))
+    shared = tuple(
+        all_ for all_, one in pairs if all_.upload and not all_.download and 4 * one.traffic > 3 * all_.traffic
+    )
+    return Stage((_piece(layout, middle.chunk, limits, shared),), shared, lanes)
+
+
+def _filled(layout: Layout, whole: Piece, limits: Limits, count: int, sample: Stage) -> Stage | None:
+    if not _fits(sample, limits):
+        return None
+    chunks = (layout.part(whole.chunk, layout.dim, index, count) for index in range(count))
+    stage = sample._replace(pieces=tuple(_piece(layout, chunk, limits, sample.shared) for chunk in chunks))
+    return stage if _fits(stage, limits) else None
+
+
+def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
+    """As many pieces as pay for themselves."""
+    traffic = sum(move.traffic for move in whole.moves)
+    count = min(_MOST_PIECES, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
+    count = min(count, layout.cuts(whole.chunk, layout.dim)) if limits.overlaps and layout.groups > 1 else 1
+    while count > 1:
+        sample = _sample(layout, whole, limits, count, min(count, LANES))
+        shared = sum(move.traffic for move in sample.shared)
+        # Scaled by work-items, because the middle piece may be a little larger or smaller than the rest.
+        own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
+        if own >= _LEAST_PIECE_BYTES and shared + own <= traffic * (1 + _MOST_EXTRA_TRAFFIC):
+            return _filled(layout, whole, limits, count, sample)
+        count = count * 2 // 3
+    return None
+
+
+def _streamed(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
+    """As few pieces as fit, two at a time."""
+    count, most = 1, layout.cuts(whole.chunk, layout.dim)
+    while count < most:
+        count = min(most, count * 3 // 2 + 1)
+        if stage := _filled(
+            layout, whole, limits, count, _sample(layout, whole, limits, count, 2 if limits.overlaps else 1)
+        ):
+            return stage
+    return None

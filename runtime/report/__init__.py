@@ -1,0 +1,1 @@
+"""A run's history as tables, JSON and explanations."""

@@ -1,0 +1,120 @@
+"""Why each kernel was placed and split as it was."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from runtime.access.boxes import Region
+from runtime.access.grid import Chunk
+from runtime.api.admission import effective_class
+from runtime.api.jobs import JobResult
+from runtime.api.runtime import Runtime
+from runtime.engine.history import ChunkRecord
+from runtime.plan.layout import Binding, Layout
+
+_MOST_BOXES = 3
+
+
+@dataclass(frozen=True)
+class BufferExplanation:
+    name: str
+    rung: str
+    region: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    task: int
+    kernel: str
+    partition: str
+    split: str
+    placement: str
+    buffers: list[BufferExplanation]
+
+
+def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
+    records: dict[int, list[ChunkRecord]] = defaultdict(list)
+    for record in result.history:
+        records[record.task].append(record)
+    explanations = []
+    for task, request in enumerate(result.requests):
+        layout = request.launch.layout
+        partition, why = effective_class(request, rt.hardware)
+        refused = "".join(f"; not on {device}: {reason.splitlines()[0]}" for device, reason in request.refused.items())
+        chunk = _example(layout, records[task])
+        split = f"whole, because {layout.whole_reason}"
+        if not layout.whole_reason:
+            start, stop = chunk[layout.dim]
+            split = (
+                f"can be cut along dimension {layout.dim} every {layout.granule[layout.dim]} work-items; "
+                f"the regions are in bytes, for work-items {start} to {stop}"
+            )
+        placement = f"{rt.selector} gave {describe_placement(records[task])}{refused}"
+        buffers = [_buffer(layout, chunk, binding) for binding in layout.bindings.values()]
+        explanations.append(Explanation(task, layout.summary.name, f"{partition} ({why})", split, placement, buffers))
+    return explanations
+
+
+def describe_placement(records: list[ChunkRecord]) -> str:
+    shares: dict[str, list[int]] = defaultdict(list)
+    for record in records:
+        shares[record.device].append(math.prod(record.size))
+    total = sum(map(sum, shares.values()))
+    return ", ".join(
+        f"{device} {sum(sizes) / total:.0%}" + (f" in {len(sizes)} chunks" if len(sizes) > 1 else "")
+        for device, sizes in sorted(shares.items(), reverse=True)
+    )
+
+
+def _example(layout: Layout, records: list[ChunkRecord]) -> Chunk:
+    """The run's first chunk; or, if the kernel was not cut, the first half."""
+    if len(records) == 1:
+        return layout.chunk(0, layout.groups // 2)
+    first = min(records, key=lambda record: record.offset)
+    return tuple((0, size) for size in first.size)
+
+
+def _buffer(layout: Layout, chunk: Chunk, binding: Binding) -> BufferExplanation:
+    summary, use = layout.summary, layout.use(chunk)[binding.storage]
+    name = summary.params[binding.param].name
+    parts = [f"{verb} {_text(region)}" for verb, region in (("reads", use.read), ("writes", use.written)) if region]
+    region = "; ".join(parts) or "nothing"
+    if layout.whole_reason:
+        return BufferExplanation(name, "whole", region, layout.whole_reason)
+    loose = layout.footprint.unbounded(binding.param)
+    if use.atomic:
+        rung, reason = "combine", f"only atomic {use.atomic.kind} updates at {use.atomic.place}, with unused results"
+    elif layout.must_merge(chunk, binding.storage):
+        writes = [access for access in summary.accesses if access.param == binding.param and access.kind != "read"]
+        scattered = [access for access in writes if access in loose]
+        places = ", ".join(dict.fromkeys(access.place for access in scattered or writes))
+        rung = "merge"
+        reason = (
+            f"the index of the write at {places} cannot be followed"
+            if scattered
+            else f"chunks' writes at {places} may interleave"
+        )
+    else:
+        rung = "proven ranges"
+        if use.changed:
+            reason = "chunks' writes are disjoint, but may skip elements, so the range is uploaded too"
+        else:
+            reason = (
+                ("read, and surely overwritten" if use.read else "surely overwritten, so not uploaded")
+                if use.written
+                else "only read"
+            )
+        if loose:
+            reason += f"; the index at {loose[0].place} cannot be followed, so its range is wide"
+    others = [
+        summary.params[b.param].name for b in layout.bindings.values() if b.storage == binding.storage and b != binding
+    ]
+    return BufferExplanation(
+        name, rung, region, reason + (f"; it shares memory with {', '.join(others)}" if others else "")
+    )
+
+
+def _text(region: Region) -> str:
+    more = f" and {len(region) - _MOST_BOXES} more" if len(region) > _MOST_BOXES else ""
+    return ", ".join(map(str, region[:_MOST_BOXES])) + more
