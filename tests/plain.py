@@ -17,7 +17,8 @@ def queue():
 
 @cache
 def program(source):
-    return cl.Program(queue()[0], source).build(cache_dir=False)
+    """Unoptimised: it is quicker, and some random kernels crash Intel's optimiser."""
+    return cl.Program(queue()[0], source).build(["-cl-opt-disable"], cache_dir=False)
 
 
 @cache

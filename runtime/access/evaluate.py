@@ -30,7 +30,7 @@ class Evaluator:
         self.rough = False  # a smaller chunk may allow tighter bounds than narrowing this domain gives
         self._terms, self._scalars, self._grid = terms, scalars, grid
         self._local = grid.local or (1,) * len(grid.size)
-        self._known: dict[int, Form] = {}  # by term; under ~term, its form before wrapping
+        self._known: dict[object, Form] = {}  # by term; under ~term, its form before wrapping
         self._hopeful = False  # take it that nothing wraps around; for guesses that are then checked
         self._group, self._item = [], []
         for (start, stop), width in zip(chunk, self._local, strict=True):
@@ -104,11 +104,13 @@ class Evaluator:
     def _floor_divided(self, form: Form, divisor: int) -> Form:
         whole = Form(0, tuple((variable, c // divisor) for variable, c in form.terms if c % divisor == 0))
         rest = form.plus(whole, -divisor)
-        least, most = self.domain.range(rest)
-        quotient = self.domain.variable(least // divisor, most // divisor, self.domain.is_opaque(rest))
-        if quotient.terms:
-            self.domain.add(rest.plus(quotient, -divisor), 0, divisor - 1)
-        return whole.plus(quotient)
+        if (rest, divisor) not in self._known:  # one variable for `i / n` and `i % n`, so that they cancel
+            least, most = self.domain.range(rest)
+            quotient = self.domain.variable(least // divisor, most // divisor, self.domain.is_opaque(rest))
+            if quotient.terms:
+                self.domain.add(rest.plus(quotient, -divisor), 0, divisor - 1)
+            self._known[rest, divisor] = quotient
+        return whole.plus(self._known[rest, divisor])
 
     def _arithmetic(self, term: Term, a: Form, b: Form) -> Form:
         op, bits = term.op, 8 * int(term.dtype[1])

@@ -54,20 +54,17 @@ def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarat
     header, edits = _HEADER, _rebase(source, kernel, params, buffers)
     helpers = _needing_launch(kernel)
     for function in {kernel.name: kernel, **helpers}.values():
-        added = ["ulong16 tandem_launch"]
+        name, added = function.name, ["ulong16 tandem_launch"]
         if function is kernel:
             added += [f"long tandem_base_{index}" for index in buffers]
-        else:
-            names = [f"tandem_{position}" for position in range(len(function.params))]
-            header += (
-                f"#define {function.name}({', '.join(names)}) {function.name}({', '.join(['tandem_launch', *names])})\n"
-            )
+        else:  # declarations get a new name; calls, which macros may have made, reach it through a macro
+            name, given = f"tandem_with_{name}", [f"tandem_{n}" for n in range(len(function.params))]
+            header += f"#define {function.name}({', '.join(given)}) {name}({', '.join(['tandem_launch', *given])})\n"
+        opening = f"{name}({', '.join(added)}{',' if function.params else ''}"
         for cursor in declarations:
             if cursor.spelling == function.name:
                 pattern = re.escape(function.name) + r"\s*\((\s*void\s*(?=\)))?"
                 start, stop = _literal(source, cursor.location.offset, pattern)
-                # In parentheses, the name does not set off the macro that is meant for calls.
-                opening = f"({function.name})({', '.join(added)}{',' if function.params else ''}"
                 edits.append((start, stop, opening + "\n" * source.count(b"\n", start, stop)))
     for start, stop, replacement in sorted(edits, reverse=True):
         source = source[:start] + replacement.encode() + source[stop:]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from runtime.access.boxes import total_bytes
 from runtime.access.grid import items
 from runtime.api.kernel import Request
 from runtime.api.loans import Loans
@@ -16,7 +17,7 @@ from runtime.devices.programs import BuildError
 from runtime.devices.transfers import DIRECT_BYTES
 from runtime.errors import InputError
 from runtime.plan.launch import Launch, LocalMemory
-from runtime.plan.moves import Mode
+from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import TooLarge, plan_stages
 
 _WORTH_A_GPU = 4096  # work-items
@@ -121,12 +122,16 @@ def _builds(request: Request, devices: Sequence[Device], follows_class: bool) ->
         for chunk in chunks:
             for stage in plan_stages(layout, chunk, device.limits(launch)):
                 for piece in (stage.pieces[0], stage.pieces[-1]):
-                    moves = stage.shared + piece.moves
-                    staged = any(
-                        move.traffic > DIRECT_BYTES or move.mode in (Mode.MERGE, Mode.COMBINE) for move in moves
-                    )
+                    staged = any(_is_staged(launch, move, device) for move in stage.shared + piece.moves)
                     builds.add((device, launch.text(launch.bases(stage, piece)), staged))
     return list(builds)
+
+
+def _is_staged(launch: Launch, move: Move, device: Device) -> bool:
+    if move.mode is not Mode.COPY:
+        return move.mode is not Mode.IN_PLACE
+    pinned = device.is_open and device.resources.pinned.holds(launch.storages[move.storage])
+    return max(total_bytes(move.upload), total_bytes(move.download)) > DIRECT_BYTES and not pinned
 
 
 def _ready(launch: Launch, build: Build) -> bool:

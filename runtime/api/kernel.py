@@ -11,6 +11,7 @@ from runtime.access.grid import Grid
 from runtime.access.source import Source
 from runtime.api.arguments import check_arguments, gather_storages, window
 from runtime.api.geometry import Sizes, make_grid
+from runtime.api.loans import Loans
 from runtime.api.signature import read_kernel
 from runtime.api.task import Task
 from runtime.devices.device import Device
@@ -30,9 +31,11 @@ class Request:
 
 
 class Kernel:
-    def __init__(self, source: Source, name: str, devices: Sequence[Device], submit: Callable[[Request], Task]) -> None:
+    def __init__(
+        self, source: Source, name: str, devices: Sequence[Device], loans: Loans, submit: Callable[[Request], Task]
+    ) -> None:
         self.name = name
-        self._source, self._submit = source, submit
+        self._source, self._loans, self._submit = source, loans, submit
         self.summary, self._refused = read_kernel(source, name, devices)
         self._largest_group = min(device.largest_group for device in devices)
         # Only the arguments that reach an index shape a launch: a new float needs no new plan.
@@ -70,6 +73,12 @@ class Kernel:
         summary = self.summary
         grid = make_grid(summary, size, local, offset, self._largest_group)
         args = check_arguments(summary, given)
+        if not summary.understood:
+            # Such a kernel is taken to write every buffer. Let that not bar a read-only `const` one.
+            args = tuple(
+                arg.copy() if param.const and isinstance(arg, np.ndarray) and not self._loans.writeable(arg) else arg
+                for param, arg in zip(summary.params, args, strict=True)
+            )
         bindings, storages, alignments = gather_storages(summary, args)
         images = {
             index: window(arg.ctypes.data, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)

@@ -58,7 +58,7 @@ class Runtime:
         self._check_open()
         key = (load_source(source, defines, options), name)
         if key not in self._kernels:
-            self._kernels[key] = Kernel(*key, self.hardware, self.start)
+            self._kernels[key] = Kernel(*key, self.hardware, self._dispatcher.loans, self.start)
         return self._kernels[key]
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +14,7 @@ from runtime.access.transform import launch_argument
 from runtime.devices import images, merging
 from runtime.devices.device import Device
 from runtime.devices.programs import BuildError
+from runtime.devices.threads import share
 from runtime.devices.transfers import Copy, Interval, finished, stamp
 from runtime.engine.history import ChunkRecord, Phase
 from runtime.errors import RunError
@@ -72,18 +72,7 @@ class _StageRun:
         stage = self._stage
         with ExitStack() as cleanup:
             shared = _Loaded(self._device, self._launch, stage.shared, stage.pieces[0].chunk, cleanup)
-            waiting = iter(stage.pieces)
-
-            def lane() -> None:
-                for piece in waiting:
-                    self._run_piece(piece, shared)
-
-            others = [self._resources.lanes.submit(lane) for _ in range(stage.lanes - 1)]
-            if others:
-                cleanup.callback(wait, others)
-            lane()
-            for other in others:
-                other.result()
+            share(self._resources.lanes, lambda piece: self._run_piece(piece, shared), stage.pieces, stage.lanes)
 
     def _run_piece(self, piece: Piece, shared: _Loaded) -> None:
         launch, resources = self._launch, self._resources
@@ -109,13 +98,13 @@ class _StageRun:
                 event = cl.enqueue_nd_range_kernel(
                     queue, built.kernel, size, grid.local, offset if any(offset) else None
                 )
-            running = finished(event)
+            running = finished([event])
             bytes_in, bytes_out = own.bytes_in, sum(total_bytes(copy.region) for copy in own.downloads)
             reads = resources.transfers.run(own.downloads, upload=False) if bytes_out else []
             for index, array in launch.images.items():
                 bytes_in += array.nbytes
                 if summary.writes(index):
-                    reads.append(finished(images.read_image(queue, args[index], array)))
+                    reads += finished([images.read_image(resources.context, queue, args[index], array)])
                     bytes_out += array.nbytes
 
         start_s, end_s, writes = own.start_s, time.perf_counter(), own.writes
@@ -129,9 +118,7 @@ class _StageRun:
             first_s, last_s = (min(max(queued_s + (ns - queued_ns) / 1e9, start_s), end_s) for ns in ends)
             return Phase(first_s, last_s, sum(end - start for start, end in intervals) / 1e9)
 
-        phases = {
-            name: phase(each) for name, each in (("write", writes), ("kernel", [running]), ("read", reads)) if each
-        }
+        phases = {name: phase(each) for name, each in (("write", writes), ("kernel", running), ("read", reads)) if each}
         self._report(
             ChunkRecord(
                 self._task, summary.name, self._device.id, offset, size, start_s, end_s, bytes_in, bytes_out, phases

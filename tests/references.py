@@ -1,0 +1,78 @@
+"""The bundled kernels again, in NumPy. Each takes the job's inputs and returns its outputs."""
+
+import math
+
+import numpy as np
+
+
+def saxpy(x, y):
+    return {"y": 2 * x + y}
+
+
+def options(spot, strike, price):
+    years, rate, volatility = 1.5, 0.03, 0.25
+    cdf = np.vectorize(lambda value: (1 + math.erf(value / math.sqrt(2))) / 2)
+    d1 = (np.log(spot / strike) + (rate + volatility**2 / 2) * years) / (volatility * math.sqrt(years))
+    d2 = d1 - volatility * math.sqrt(years)
+    return {"price": spot * cdf(d1) - strike * math.exp(-rate * years) * cdf(d2)}
+
+
+def matmul(a, b, c):
+    return {"c": a @ b}
+
+
+def atax(a, x, ax, y):
+    return {"y": a.T @ (a @ x)}
+
+
+def convolution(image, weights, filtered):
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 2, "edge"), (5, 5))
+    return {"filtered": np.einsum("yxij,ij->yx", windows, weights)}
+
+
+def stencil(u, next):
+    laplacian = sum(np.roll(u, shift, axis) for axis in range(3) for shift in (-1, 1)) - 6 * u
+    result = u.copy()
+    result[1:-1, 1:-1, 1:-1] += 0.1 * laplacian[1:-1, 1:-1, 1:-1]
+    return {"next": result}
+
+
+def nbody(bodies, pull):
+    gaps = bodies[None, :, :3] - bodies[:, None, :3]
+    strength = bodies[None, :, 3] / ((gaps**2).sum(axis=2) + 0.01) ** 1.5
+    return {"pull": np.pad((gaps * strength[..., None]).sum(axis=1), ((0, 0), (0, 1)))}
+
+
+def mandelbrot(steps):
+    height, width = steps.shape
+    c = (-2 + 2.5 * np.arange(width) / width)[None, :] + 1j * (-1.25 + 2.5 * np.arange(height) / height)[:, None]
+    z, counts = np.zeros_like(c), np.zeros_like(steps)
+    for _ in range(256):
+        inside = np.abs(z) <= 2
+        counts += inside
+        z[inside] = z[inside] ** 2 + c[inside]
+    return {"steps": counts}
+
+
+def spmv(row_start, columns, values, x, y):
+    return {"y": np.add.reduceat(values * x[columns], row_start[:-1])}
+
+
+def transpose(a, flipped):
+    return {"flipped": a.T}
+
+
+def reduction(x, sums):
+    return {"sums": np.add.reduceat(x, np.arange(0, x.size, 256))}
+
+
+def histogram(values, bins):
+    return {"bins": np.bincount(values % 256, minlength=256)}
+
+
+def covariance(data, means, matrix):
+    return {"matrix": np.cov(data, rowvar=False)}
+
+
+def kmeans(points, centres, labels):
+    return {"labels": ((points[:, None, :] - centres[None]) ** 2).sum(axis=2).argmin(axis=1)}
