@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks import analysis, datapath
 from benchmarks.plain import Plain
+
 from runtime import Runtime
 
 SECTIONS = {

@@ -113,6 +113,7 @@ def statements(random, terms, touch, depth=3, in_loop=False):
                     terms.leaf(),
                     f"min({terms.number(1)}, 12)" if random.random() < 0.3 else random.choice(["p", "q", "9"]),
                 )
+                first = "p" if first == "s" else first  # the body may change s, and the loop must end
                 terms.names.append(v)
                 if kind == "while":
                     lines.append(
@@ -126,6 +127,7 @@ def statements(random, terms, touch, depth=3, in_loop=False):
                     f"for (int {v} = {first}; {v} < {limit}; {v} += {step})",
                     f"for (int {v} = {limit}; {v} >= {first}; {v} -= {step})",
                     f"for (int {v} = 0; {v} != {step}; {v}++)",
+                    f"for (int {v} = {first}; {v} < {limit}; {v}++, s += {step})",
                     f"for (int {v} = 0; {v} < {limit} && {v} != {first}; {v}++, s += 2)",
                     f"for (int {v} = 1; {v} < {limit}; {v} *= 2)",
                 ]) + inner(True))  # fmt: skip

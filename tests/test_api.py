@@ -99,7 +99,7 @@ def test_empty_arrays_go_without_staging_and_outlive_the_runtime():
         x, y = rt.empty(n), rt.empty((3, n // 3), np.float32)
         x[:], y[:] = 2, 1
         rt.kernel(SAXPY, "saxpy")(n, None, x, y, 3, n, device="gpu0").result()
-        assert rt.hardware[0].resources.transfers.staging_bytes == 0
+        assert rt.hardware[0].resources.staging.nbytes == 0
     del rt
     gc.collect()
     assert y.shape == (3, n // 3) and (y == 7).all()

@@ -86,10 +86,11 @@ def one_kernel(write, body, buffer=()):
 
 
 def test_verify_fails_on_a_difference_unless_the_buffer_allows_it(tandem, write):
-    body = "o[1] = (long)o;"  # an address differs from run to run
-    result = tandem("run", one_kernel(write, body), "--verify")
+    body = "o[1] = (long)o;"  # in place, an address differs from run to run
+    options = ["--verify", "--devices", "cpu"]
+    result = tandem("run", one_kernel(write, body), *options)
     assert result.status == 1 and "1 of 2 differ; o[1] is" in result.err
-    assert tandem("run", one_kernel(write, body, {"tolerance": {"mismatches": 0.5}}), "--verify").status == 0
+    assert tandem("run", one_kernel(write, body, {"tolerance": {"mismatches": 0.5}}), *options).status == 0
 
 
 def test_json_is_all_that_goes_to_standard_output(write):
@@ -129,7 +130,7 @@ def test_selectors_load_from_a_file_a_module_and_an_entry_point(tandem, write, t
         ("plugged", ["--select-option", "index=0"], "gpu0"),
     ]:
         summary = tandem("run", "example:saxpy", "--standin-gpu", "--json", "--select", name, *options).json
-        assert [row["device"] for row in summary["history"]] == [device]
+        assert {row["device"] for row in summary["history"]} == {device}
     result = tandem("run", "example:saxpy", "--select", f"{path}:broken")
     assert result.status == 1 and "broken raised KeyError('oops')" in result.err and "my_selectors.py:6" in result.err
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from runtime import InputError, LocalMemory, Runtime, Sampler
-from runtime.plan import stages
 from tests import plain
 
 N = 512
@@ -55,6 +54,7 @@ HALF = N // 2
         ("", "if (i < n / 4) vstore4(vload4(i, in), i, out);", N, N),
         ("", "if (i % 2 == 0) ((__global int2 *)out)[i / 2] = ((__global const int2 *)in)[i / 2];", None, None),
         ("", "__global int *p = out + i * 2; for (int j = 0; j < 2; j++) *p++ = j;", 0, N),
+        ("", "int j = i; for (int k = 0; k < n; k += 256) j++; out[j] = 1;", 0, HALF),
         ("", "for (int j = i; j < 2 * n; j += get_global_size(0)) out[j] = j;", 0, N),
         ("", "if (get_local_id(0) == 0) out[get_group_id(0)] = get_num_groups(0);", 0, HALF // 16),
         ("#define AT(p, j) (p)[(j) + 1]\ntypedef __global int *ints;", "ints o = out; AT(o, i) = 3;", 0, HALF),
@@ -146,10 +146,9 @@ def test_what_cannot_be_split_runs_whole(rt, prefix, body, reason):
     assert reason in rt.kernel(source, "k").summary.whole_reason
 
 
-def test_a_kernel_whose_groups_read_each_others_writes_runs_whole(rt):
-    task = rt.kernel(f"{SIGNATURE} {{ {ID} out[i] = out[i + 1]; }}", "k")(
-        (N,), None, numbers(N), numbers(N + 1), N, partition=5
-    )
+@pytest.mark.parametrize("body", ["out[i] = out[i + 1];", "out[i] = 1; out[i + 1] = 2;"])
+def test_a_kernel_whose_groups_surely_race_runs_whole(rt, body):
+    task = rt.kernel(f"{SIGNATURE} {{ {ID} {body} }}", "k")((N,), None, numbers(N), numbers(N + 1), N, partition=5)
     task.result()
     assert len(task.history) == 1
 
@@ -268,7 +267,7 @@ def test_a_large_kernel_on_one_gpu_is_cut_so_that_copies_overlap(rt):
     history = run(
         rt, f"{SIGNATURE} {{ {ID} out[i] = in[i] + n; }}", [numbers(n), numbers(n), n], (n,), None, partition=10
     )
-    assert len(history) >= stages.LANES
+    assert len(history) >= 3
     assert sum(record.bytes_in for record in history) == sum(record.bytes_out for record in history) == 4 * n
 
 

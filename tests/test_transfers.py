@@ -1,5 +1,7 @@
 """Boxes of bytes: their algebra, and copying them to a device and back."""
 
+from itertools import chain
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -65,12 +67,17 @@ def test_a_box_reaches_the_device_and_comes_back(rt, staged, box, first_byte):
     buffer = resources.buffers.take(box.stop - first_byte)
 
     def copy(host, region, upload):
-        resources.transfers.run([transfers.Copy(buffer, first_byte, host, (region,))], upload)
+        blocks = resources.staging.blocks(0, first_byte, host, (region,), None, pieces=1)
+        sender = transfers.Sender(resources.staging, blocks if upload else [])
+        events = [sender.send(resources.down, buffer, block) for block in blocks if upload]
+        _, jobs = transfers.Receiver(resources.staging, resources.down).receive({0: buffer}, [] if upload else blocks)
+        for waitable in chain(jobs, *events):
+            waitable.wait()
         return host
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transfers, "DIRECT_BYTES", 0 if staged else 1 << 30)
-        patch.setattr(transfers, "BLOCK_BYTES", 40)
+        patch.setattr(transfers, "LEAST_BLOCK_BYTES", 40)
         everything = span(first_byte, box.stop)
         copy(np.zeros_like(source), everything, upload=True)
         copy(source, box, upload=True)

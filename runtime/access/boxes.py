@@ -1,6 +1,5 @@
 """Sets of bytes in a buffer, in the shapes that OpenCL copies in one call."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -18,11 +17,17 @@ class Box(NamedTuple):
 
     @property
     def stop(self) -> int:
-        return self.start + self.width + sum(stride * (count - 1) for stride, count in self.steps)
+        stop = self.start + self.width
+        for stride, count in self.steps:
+            stop += stride * (count - 1)
+        return stop
 
     @property
     def nbytes(self) -> int:
-        return self.width * math.prod(count for _, count in self.steps)
+        total = self.width
+        for _, count in self.steps:
+            total *= count
+        return total
 
     def shifted(self, distance: int) -> "Box":
         return Box(self.start + distance, self.width, self.steps)
@@ -50,7 +55,7 @@ class Box(NamedTuple):
         return inside + [part for index in edges for part in one.shifted(index * stride).clipped(low, high)]
 
     def blocks(self, limit: int) -> "Iterator[Box]":
-        """This box in about equal parts of at most `limit` bytes."""
+        """This box in parts of at most `limit` bytes."""
         if self.nbytes <= limit:
             yield self
             return

@@ -68,6 +68,8 @@ class Evaluator:
             return self._work_item(op, self.value(args[0]) if args else Form(0), term.dtype)
         if op in _CONDITIONS:
             return self._opaque(0 if self._possible(index, False) else 1, 1 if self._possible(index, True) else 0)
+        if op == "trips":
+            return self._trips(*args)
         if op == "select":
             return self._select(*args)
         if op in ("unknown", "loop"):
@@ -272,8 +274,8 @@ class Evaluator:
             self.domain.exact &= not self.domain.is_opaque(form)
             self.domain.require(form, low, high)
 
-    def _enter_loop(self, counter: int, condition: int) -> None:
-        # Guess the last iteration as if nothing wrapped around, then check that the next one cannot run.
+    def _last_iteration(self, counter: int, condition: int) -> int | None:
+        """Guess it as if nothing wrapped around, then check that the next one cannot run."""
         guess = self._at_iteration(counter, 0, _MANY)
         guess._hopeful = True
         try:
@@ -281,12 +283,22 @@ class Evaluator:
             last = guess.domain.range(guess.value(counter))[1]
         except Empty:
             last = -1
-        bounded = not self._at_iteration(counter, last + 1, last + 1)._possible(condition, True)
-        self._known[counter] = number = self.domain.variable(0, last if bounded else _MANY)
+        return None if self._at_iteration(counter, last + 1, last + 1)._possible(condition, True) else last
+
+    def _trips(self, counter: int, condition: int) -> Form:
+        """How many iterations a loop that has ended ran."""
+        last = self._last_iteration(counter, condition)
+        if last is not None and (last < 0 or not self._at_iteration(counter, 0, last)._possible(condition, False)):
+            return Form(last + 1)
+        return self._opaque(0, _MANY if last is None else last + 1)
+
+    def _enter_loop(self, counter: int, condition: int) -> None:
+        last = self._last_iteration(counter, condition)
+        self._known[counter] = number = self.domain.variable(0, _MANY if last is None else last)
         variables = len(self.domain.bounds)
         # An iteration runs only if all before it passed the test. The test alone shows that
         # if it gets no easier as the count grows.
-        steady = bounded and all(self._tightens(part, number) for part in self._conjuncts(condition))
+        steady = last is not None and all(self._tightens(part, number) for part in self._conjuncts(condition))
         self.assume(condition)
         self.domain.exact &= steady and len(self.domain.bounds) == variables
 

@@ -16,6 +16,11 @@ class Grid(NamedTuple):
     def whole(self) -> Chunk:
         return tuple((0, size) for size in self.size)
 
+    def extent(self, chunk: Chunk) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The global offset and size that launch the chunk."""
+        offset = [first + start for first, (start, _) in zip(self.offset, chunk, strict=True)]
+        return tuple(offset), tuple([stop - start for start, stop in chunk])
+
     def around(self, chunk: Chunk) -> list[Chunk]:
         """Chunks that together hold every work-item outside `chunk`."""
         rest, inner = [], self.whole

@@ -5,7 +5,7 @@ from functools import reduce
 
 from runtime.access.effects import Effects
 from runtime.access.expressions import Expressions, State
-from runtime.access.summary import Param, Summary, Term, Type
+from runtime.access.summary import Param, Summary, Type
 from runtime.access.syntax import VOID, Function, Node, NotUnderstood
 from runtime.access.values import BOOL, LOST, NULL, OFFSET, PRIVATE, Pointer, Value, Values, assemble
 
@@ -109,8 +109,9 @@ class Interpreter(Expressions):
             start = self._forgetting(entry, changing)
             self.state = start.under()
             condition = self.values.truth(self.value(test))
-            self._exits.breaks.append(self.state)
-            self.state = self.state.under(self.values.term("loop", BOOL, counter, condition))
+            tested, steps = self.state, {}
+            self._exits.breaks.append(tested)
+            self.state = tested.under(self.values.term("loop", BOOL, counter, condition))
             if jumps & {"break", "return"}:  # an earlier iteration may have left
                 self.state.path += (self.values.symbol(BOOL),)
             if self._run(body):
@@ -118,25 +119,31 @@ class Interpreter(Expressions):
             if ends := self._exits.continues:
                 self.state = reduce(lambda later, earlier: self.join(earlier, later), reversed(ends)).under()
                 self._run(step)
-                self._count(counter, changing, entry, start)
+                steps = self._steps_taken(counter, changing, start)
             if not self._lose_wandering_pointers(entry, changing, [self.state, *self._exits.breaks]):
                 break
             self.effects.accesses = dict(accesses)
         outer.returns += self._exits.returns
         self._exits = outer
         self._leave(entry, changing, "return" in jumps)
-
-    def _count(self, counter: int, changing: list[Slot], entry: State, start: State) -> None:
-        """Express each variable that moves by a fixed step through the iteration's number."""
-        values = self.values
-        for slot in changing:
-            first, current, following = (_integer(state.slots[slot]) for state in (entry, start, self.state))
-            if first is None or current is None or following is None:
+        trips = self.values.term("trips", OFFSET, counter, condition)
+        for slot, (current, amount) in steps.items():
+            if (first := _integer(before := entry.slots[slot])) is None:
                 continue
-            if (step := values.step(following, current, counter)) is not None:
-                dtype = values.terms[current].dtype
-                distance = values.term("mul", dtype, values.cast(counter, dtype), step)
-                values.terms[current] = Term("add", dtype, (first, distance))
+            self.values.terms[current] = self.values.terms[self.values.stepped(first, amount, counter)]
+            if "break" not in jumps and tested.slots[slot] == start.slots[slot]:
+                last = self.values.stepped(first, amount, trips)
+                self.state.slots[slot] = Pointer(before.param, last) if isinstance(before, Pointer) else last
+
+    def _steps_taken(self, counter: int, changing: list[Slot], start: State) -> dict[Slot, tuple[int, int]]:
+        """For each variable that moves by a fixed step: the term for it within the loop, and the step."""
+        steps: dict[Slot, tuple[int, int]] = {}
+        for slot in changing:
+            current, following = _integer(start.slots[slot]), _integer(self.state.slots[slot])
+            if current is not None and following is not None:
+                amount = self.values.step(following, current, counter)
+                steps |= {} if amount is None else {slot: (current, amount)}
+        return steps
 
     def _switch(self, node: Node) -> None:
         self.value(node.children[0])

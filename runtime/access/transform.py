@@ -1,6 +1,6 @@
 """The one source transform: lets a chunk see the whole launch, and a device hold part of a buffer.
 
-The kernel gains leading parameters: `launch_argument`, then for each global buffer the byte of it that
+The kernel gains leading parameters: the whole launch's sizes, then for each global buffer the byte of it that
 sits at the start of the device's memory object. Helpers that need the first are handed it too.
 """
 
@@ -40,12 +40,13 @@ class NotEditable(Exception):
     """A macro produces a declaration that the transform would have to change."""
 
 
-def launch_argument(grid: Grid, chunk: Chunk) -> bytes:
+def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int]) -> list[bytes]:
     local = grid.local or (1,) * len(grid.size)
     ones, zeros = (1,) * (4 - len(local)), (0,) * (4 - len(local))
     groups = (size // width for size, width in zip(grid.size, local, strict=True))
     first = (start // width for (start, _), width in zip(chunk, local, strict=True))
-    return struct.pack("16Q", *grid.size, *ones, *grid.offset, *zeros, *groups, *ones, *first, *zeros)
+    launch = struct.pack("16Q", *grid.size, *ones, *grid.offset, *zeros, *groups, *ones, *first, *zeros)
+    return [launch, *[base.to_bytes(8, "little", signed=True) for base in bases]]
 
 
 def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any]) -> str:

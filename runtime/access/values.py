@@ -210,3 +210,8 @@ class Values:
                 step = self.step(moving, before, first_in_loop)
                 return None if step is None else self.term(term.op, dtype, step, self.cast(fixed, dtype))
         return None
+
+    def stepped(self, first: int, step: int, count: int) -> int:
+        """first + count * step"""
+        dtype = self.terms[step].dtype
+        return self.term("add", dtype, first, self.term("mul", dtype, self.cast(count, dtype), step))

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from runtime.access.boxes import total_bytes
 from runtime.access.grid import items
 from runtime.api.kernel import Request
 from runtime.api.loans import Loans
@@ -14,7 +13,6 @@ from runtime.api.signature import build_failure
 from runtime.devices.device import Device
 from runtime.devices.discovery import usable_cores
 from runtime.devices.programs import BuildError
-from runtime.devices.transfers import DIRECT_BYTES
 from runtime.errors import InputError
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
@@ -122,16 +120,18 @@ def _builds(request: Request, devices: Sequence[Device], follows_class: bool) ->
         for chunk in chunks:
             for stage in plan_stages(layout, chunk, device.limits(launch)):
                 for piece in (stage.pieces[0], stage.pieces[-1]):
-                    staged = any(_is_staged(launch, move, device) for move in stage.shared + piece.moves)
+                    staged = any(
+                        _is_staged(launch, move, device, len(stage.pieces)) for move in stage.shared + piece.moves
+                    )
                     builds.add((device, launch.text(launch.bases(stage, piece)), staged))
     return list(builds)
 
 
-def _is_staged(launch: Launch, move: Move, device: Device) -> bool:
+def _is_staged(launch: Launch, move: Move, device: Device, pieces: int) -> bool:
     if move.mode is not Mode.COPY:
         return move.mode is not Mode.IN_PLACE
-    pinned = device.is_open and device.resources.pinned.holds(launch.storages[move.storage])
-    return max(total_bytes(move.upload), total_bytes(move.download)) > DIRECT_BYTES and not pinned
+    host = launch.storages[move.storage]
+    return any(device.resources.staging.pays_for(host, region, pieces) for region in (move.upload, move.download))
 
 
 def _ready(launch: Launch, build: Build) -> bool:
@@ -139,7 +139,7 @@ def _ready(launch: Launch, build: Build) -> bool:
     return (
         device.is_open
         and device.resources.programs.has(text, launch.source.options, launch.layout.summary.name)
-        and (not staged or device.resources.transfers.staging_bytes > 0)
+        and (not staged or device.resources.staging.nbytes > 0)
     )
 
 
@@ -150,4 +150,4 @@ def _build(request: Request, build: Build) -> None:
     except BuildError as error:
         request.refused[device.id] = f"it does not build:\n{error}"
     if staged:
-        device.resources.transfers.warm()
+        device.resources.staging.warm()

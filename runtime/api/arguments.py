@@ -12,6 +12,7 @@ from runtime.api.scalars import describe, pack
 from runtime.errors import InputError
 from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
 from runtime.plan.layout import Binding
+from runtime.plan.memory import window
 
 
 def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, object]) -> tuple[Argument, ...]:
@@ -82,22 +83,10 @@ def _check_image(param: Param, array: NDArray[Any]) -> None:
         raise InputError(f"the kernel cannot use pixels of {array.dtype}")
 
 
-class _Window:
-    """Memory as bytes that the runtime can write, whatever becomes of the arrays' own flags."""
-
-    def __init__(self, address: int, nbytes: int, owners: object) -> None:
-        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (address, False)}
-        self._owners = owners
-
-
-def window(address: int, nbytes: int, owners: object) -> NDArray[np.uint8]:
-    return np.asarray(_Window(address, nbytes, owners))
-
-
 def gather_storages(
     summary: Summary, args: Sequence[Argument]
-) -> tuple[tuple[Binding, ...], tuple[NDArray[np.uint8], ...], tuple[int, ...]]:
-    """Each buffer argument's place, the storages, and the alignment that each needs.
+) -> tuple[tuple[Binding, ...], tuple[NDArray[np.uint8], ...], tuple[int, ...], tuple[int, ...]]:
+    """Each buffer argument's place, the storages, their addresses, and the alignment that each needs.
 
     Arguments that overlap share a storage if one of them is written, so that the kernel sees the
     same aliasing on every device.
@@ -117,7 +106,7 @@ def gather_storages(
             [cluster] if len(cluster) == 1 or any(map(summary.writes, cluster)) else [[index] for index in cluster]
         )
 
-    bindings, storages, alignments = [], [], []
+    bindings, storages, addresses, alignments = [], [], [], []
     for storage, group in enumerate(sorted(groups, key=min)):
         first = starts[group[0]]
         members = [Binding(index, storage, starts[index] - first, arrays[index].nbytes) for index in group]
@@ -130,5 +119,6 @@ def gather_storages(
                 )
         bindings += members
         storages.append(window(first, max(member.offset + member.nbytes for member in members), args))
+        addresses.append(first)
         alignments.append(max(summary.params[index].align for index in group))
-    return tuple(sorted(bindings)), tuple(storages), tuple(alignments)
+    return tuple(sorted(bindings)), tuple(storages), tuple(addresses), tuple(alignments)

@@ -136,11 +136,11 @@ def _prepare(rt: Runtime, job: Job, requests: Sequence[Request]) -> None:
 
 
 def _reference(rt: Runtime, job: Job, kernels: Sequence[Kernel], buffers: Mapping[str, Buffer], seed: int) -> Arrays:
-    """The job's result with every kernel whole, in the listed order, on the first CPU that can run it."""
+    """The job's result with every kernel whole, in the listed order, on a GPU if one can run it."""
     arrays = _allocate(buffers)
     _fill(arrays, buffers, seed)
     for kernel, step in zip(kernels, job.steps, strict=True):
         with located(f"{job.path}: {step.place}"):
-            request = _request(kernel, replace(step, partition=0, device=None), arrays, reference=True)
+            request = _request(kernel, replace(step, partition=10, device=None), arrays, reference=True)
             rt.start(request).result()
     return arrays

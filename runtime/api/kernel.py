@@ -9,7 +9,7 @@ import numpy as np
 
 from runtime.access.grid import Grid
 from runtime.access.source import Source
-from runtime.api.arguments import check_arguments, gather_storages, window
+from runtime.api.arguments import check_arguments, gather_storages
 from runtime.api.geometry import Sizes, make_grid
 from runtime.api.loans import Loans
 from runtime.api.signature import read_kernel
@@ -18,6 +18,7 @@ from runtime.devices.device import Device
 from runtime.errors import InputError
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
+from runtime.plan.memory import window
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Kernel:
                 arg.copy() if param.const and isinstance(arg, np.ndarray) and not self._loans.writeable(arg) else arg
                 for param, arg in zip(summary.params, args, strict=True)
             )
-        bindings, storages, alignments = gather_storages(summary, args)
+        bindings, storages, addresses, alignments = gather_storages(summary, args)
         images = {
             index: window(arg.ctypes.data, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             for index, arg in enumerate(args)
@@ -92,7 +93,7 @@ class Kernel:
             if isinstance(arg, LocalMemory | np.ndarray)
         )
         layout = self._layout(grid, scalars, sizes, bindings, reference)
-        launch = Launch(self._source, layout, args, storages, alignments, images, reference)
+        launch = Launch(self._source, layout, args, storages, addresses, alignments, images, reference)
         return Request(launch, partition, device, dict(self._refused))
 
     def _new_layout(

@@ -70,4 +70,5 @@ def _divide(cpu: Found, parts: int, standins: int) -> list[Found]:
 def _sub_devices(handle: cl.Device, count: int) -> Sequence[cl.Device]:
     sizes = [(handle.max_compute_units + index) // count for index in reversed(range(count))]
     by: Any = cl.device_partition_property
-    return handle.create_sub_devices([by.BY_COUNTS, *sizes, by.BY_COUNTS_LIST_END])
+    partition: Any = [by.BY_COUNTS, *sizes, by.BY_COUNTS_LIST_END]
+    return handle.create_sub_devices(partition)

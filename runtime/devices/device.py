@@ -3,36 +3,39 @@
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
+from functools import lru_cache, partial
 
 import pyopencl as cl
 
 import schedulers
 from runtime import cache
 from runtime.devices.discovery import Found
-from runtime.devices.memory import BufferPool, PinnedMemory
+from runtime.devices.memory import BufferPool, PinnedMemory, wrap_host_memory
 from runtime.devices.programs import Programs, identity
-from runtime.devices.transfers import Transfers
+from runtime.devices.transfers import Staging
 from runtime.plan.launch import Launch
 from runtime.plan.moves import Limits
-from runtime.plan.stages import LANES
+
+GPU_LANES = 4  # pieces under way at once: going up, computing, coming down
 
 
 class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
-    def __init__(self, handle: cl.Device, memory_bytes: int) -> None:
+    def __init__(self, id: str, handle: cl.Device, memory_bytes: int) -> None:
         self.context = cl.Context([handle])
+        # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
+        # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
+        on_cpu = bool(handle.type & cl.device_type.CPU)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        up, down, *computing = (cl.CommandQueue(self.context, handle, profiling) for _ in range(2 + LANES))
-        self.queues: SimpleQueue[cl.CommandQueue] = SimpleQueue()
-        for queue in computing:
-            self.queues.put(queue)
-        self.lanes = ThreadPoolExecutor(LANES, "tandem-lane")
-        self.programs = Programs(self.context, handle)
+        self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else GPU_LANES)]
+        self.down = cl.CommandQueue(self.context, handle, profiling)
+        self.downloader = ThreadPoolExecutor(1, f"tandem-{id}-down")
+        self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id}",) if on_cpu else ())
         self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
-        self.pinned = PinnedMemory(self.context, down)
-        self.transfers = Transfers(up, down, self.pinned)
+        self.pinned = PinnedMemory(self.context, self.down)
+        self.staging = Staging(self.pinned)
+        self.wrap = lru_cache(maxsize=64)(partial(wrap_host_memory, self.context))
 
 
 class Device:
@@ -60,9 +63,10 @@ class Device:
 
     @property
     def resources(self) -> Resources:
-        with self._lock:
-            self._resources = self._resources or Resources(self._handle, self.memory_bytes)
-            return self._resources
+        if self._resources is None:
+            with self._lock:
+                self._resources = self._resources or Resources(self.id, self._handle, self.memory_bytes)
+        return self._resources
 
     @property
     def is_open(self) -> bool:
@@ -70,15 +74,14 @@ class Device:
 
     def close(self) -> None:
         if self._resources:
-            self._resources.lanes.shutdown()
-            self._resources.transfers.close()
+            self._resources.downloader.shutdown()
             self._resources = None
 
     def limits(self, launch: Launch) -> Limits:
-        aligned = enumerate(zip(launch.storages, launch.alignments, strict=True)) if self.in_place else ()
-        in_place = frozenset(index for index, (data, align) in aligned if data.ctypes.data % align == 0)
+        aligned = enumerate(zip(launch.addresses, launch.alignments, strict=True)) if self.in_place else ()
+        in_place = frozenset([storage for storage, (address, align) in aligned if address % align == 0])
         memory = self.own_memory_bytes if launch.reference else self.memory_bytes
-        return Limits(memory, self.largest_allocation, in_place, overlaps=self.info.kind == "gpu")
+        return Limits(memory, self.largest_allocation, in_place, GPU_LANES if self.info.kind == "gpu" else 1)
 
     def macros(self, names: Iterable[str], options: tuple[str, ...]) -> dict[str, str | None]:
         """How this device's compiler defines the names. None stands for an undefined one."""

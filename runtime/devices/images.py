@@ -22,11 +22,10 @@ def make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Ima
     return cl.create_image(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, layout, shape, hostbuf=array)
 
 
-def read_image(context: cl.Context, queue: cl.CommandQueue, image: Any, array: NDArray[Any]) -> cl.Event:
-    """Through a buffer, because PoCL aborts when a sub-device reads an image directly."""
-    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, array.nbytes)
-    cl.enqueue_copy(queue, buffer, image, offset=0, origin=(0,) * len(image.shape), region=image.shape)
-    return cl.enqueue_copy(queue, array, buffer)
+def read_image(context: cl.Context, image: Any, array: NDArray[Any]) -> cl.Event:
+    """On a queue of the context's own device, because PoCL aborts when a sub-device reads an image."""
+    queue = cl.CommandQueue(context, context.devices[0], cl.command_queue_properties.PROFILING_ENABLE)
+    return cl.enqueue_copy(queue, array, image, origin=(0,) * len(image.shape), region=image.shape)
 
 
 def make_sampler(context: cl.Context, sampler: Sampler) -> cl.Sampler:

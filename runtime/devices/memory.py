@@ -8,7 +8,14 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from runtime.plan.memory import window
 from runtime.plan.moves import allocation
+
+
+def wrap_host_memory(context: cl.Context, address: int, nbytes: int) -> cl.Buffer:
+    """For a device that works in place. The buffer is only an address, so it may outlive the array there."""
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    return cl.Buffer(context, flags, hostbuf=window(address, nbytes, None))
 
 
 class BufferPool:

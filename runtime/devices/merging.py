@@ -1,15 +1,13 @@
 """Joins a chunk's results with other chunks' where their ranges cannot be told apart."""
 
 import threading
-from collections.abc import Callable
 
 import numpy as np
 
 from runtime.access.boxes import Box
 from runtime.access.summary import Access
-from runtime.devices.transfers import Bytes
-
-Handler = Callable[[Box, Bytes], None]
+from runtime.devices.copies import Bytes
+from runtime.devices.transfers import Handler
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add, "min": np.minimum, "max": np.maximum,

@@ -1,10 +1,8 @@
 """Building programs for one device, each once."""
 
-import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyopencl as cl
@@ -19,37 +17,32 @@ class BuildError(Exception):
     """Holds the compiler's log."""
 
 
-@dataclass(frozen=True)
-class Built:
-    kernel: cl.Kernel
-    lock: threading.Lock = field(default_factory=threading.Lock)  # from setting arguments to enqueueing
-
-
 def identity(device: cl.Device) -> tuple[str, ...]:
     """What a cached fact about a device's compiler depends on."""
     return device.platform.name, device.platform.version, device.name, device.driver_version
 
 
 class Programs:
-    def __init__(self, context: cl.Context, device: cl.Device) -> None:
-        self._context, self._device = context, device
+    def __init__(self, context: cl.Context, device: cl.Device, own_options: tuple[str, ...] = ()) -> None:
+        self._context, self._device, self._own_options = context, device, own_options
         self._programs: dict[tuple[str, Sequence[str]], Future[cl.Program]] = {}
-        self._kernels: dict[tuple[str, Sequence[str], str], Built] = {}
+        self._kernels: dict[tuple[str, Sequence[str], str], cl.Kernel] = {}
 
     def has(self, text: str, options: tuple[str, ...], name: str) -> bool:
         return (text, options, name) in self._kernels
 
-    def kernel(self, text: str, options: tuple[str, ...], name: str) -> Built:
+    def kernel(self, text: str, options: tuple[str, ...], name: str) -> cl.Kernel:
+        """Kernel objects are not thread-safe: only the device's worker may set arguments and launch."""
         key = (text, options, name)
         if key not in self._kernels:
             mine: Future[cl.Program] = Future()
             if self._programs.setdefault(key[:2], mine) is mine:
                 try:
-                    mine.set_result(self._build(text, options))
+                    mine.set_result(self._build(text, options + self._own_options))
                 except BaseException as error:
                     mine.set_exception(error)
             try:
-                self._kernels.setdefault(key, Built(cl.Kernel(self._programs[key[:2]].result(), name)))
+                self._kernels.setdefault(key, cl.Kernel(self._programs[key[:2]].result(), name))
             except cl.Error as error:
                 raise BuildError(f"the driver cannot make a kernel {name}: {error}") from None
         return self._kernels[key]
@@ -75,7 +68,7 @@ class Programs:
     def run_once(self, text: str, options: tuple[str, ...], buffer: cl.Buffer) -> cl.CommandQueue:
         """Run a small kernel named `probe`, as one work-item."""
         queue = cl.CommandQueue(self._context, self._device)
-        kernel = self.kernel(text, options, "probe").kernel
+        kernel = self.kernel(text, options, "probe")
         kernel.set_arg(0, buffer)
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
         return queue

@@ -1,176 +1,166 @@
-"""Copies between host arrays and a device's buffers.
+"""Streams of copies between host arrays and a device's buffers.
 
-A driver copies ordinary memory with one thread, far below the bus's speed. So large copies go
-through pinned slabs: several threads fill one slab while the bus drains another. Slabs are large
-and few threads call the driver, because its calls get slow when threads contend for it.
+A driver copies ordinary memory with one thread, far below the bus's speed. So large copies go in
+blocks through rings of pinned slots: a crew of threads fills or empties some slots while the bus
+works on others. Only one thread for each direction calls the driver, which is slow when contended.
 """
 
-import math
+import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
-from queue import LifoQueue
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import cycle
+from operator import setitem
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
 from runtime.access.boxes import Box, Region, total_bytes
+from runtime.devices.copies import Bytes, enqueue, packed, view
+from runtime.devices.crew import Crew, Job
 from runtime.devices.discovery import usable_cores
 from runtime.devices.memory import PinnedMemory
-from runtime.devices.threads import share
 
-SLAB_BYTES = 16 << 20
-SLABS = 6
-BLOCK_BYTES = 4 << 20  # what one thread copies at a time
-MOST_THREADS = 12
-DIRECT_BYTES = 4 << 20  # up to here the driver's own copy is as fast
+SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones fall out of the cache
+LEAST_BLOCK_BYTES = 2 << 20
+DIRECT_BYTES = 6 << 20  # up to here the driver's own copy is as fast
+MOST_THREADS = 14
+ON_THE_BUS = 3  # slots of a ring beyond those that the crew works on
 
-Interval = tuple[int, int]  # of a command, in the device's nanoseconds
-Bytes = NDArray[np.uint8]
+# In place of the plain copy between a block of the host array and its packed bytes.
+Handler = Callable[[Box, Bytes], None]
 
 
-class Copy(NamedTuple):
-    buffer: cl.Buffer
-    first_byte: int  # of the host array, that the buffer starts at
+class Block(NamedTuple):
+    storage: int
+    first_byte: int  # of the host array, that the device's buffer starts at
     host: Bytes
-    region: Region
-    # In place of the plain copy between a block of the host array and its packed bytes.
-    handle: Callable[[Box, Bytes], None] | None = None
+    box: Box
+    staged: bool
+    handler: Handler | None
 
 
-class Transfers:
-    def __init__(self, up: cl.CommandQueue, down: cl.CommandQueue, pinned: PinnedMemory) -> None:
-        self._up, self._down, self._pinned = up, down, pinned
-        self._threads = min(MOST_THREADS, usable_cores())
-        self._movers = ThreadPoolExecutor(SLABS, "tandem-move")
-        self._copiers = ThreadPoolExecutor(self._threads, "tandem-copy")
-        self._slabs: LifoQueue[Bytes] = LifoQueue()
-        self._lock = threading.Lock()
-        self.staging_bytes = 0
+class Staging:
+    """A device's slots and crew, made when a copy first needs them."""
 
-    def close(self) -> None:
-        self._movers.shutdown()
-        self._copiers.shutdown()
+    def __init__(self, pinned: PinnedMemory) -> None:
+        self._pinned, self._lock = pinned, threading.Lock()
+        self.threads = min(MOST_THREADS, usable_cores())
+        self.nbytes = 0
+        self.rings: list[Bytes] = []  # up, down
 
     def warm(self) -> None:
-        """Allocate the slabs, which takes tens of milliseconds, and start the threads."""
+        """Takes tens of milliseconds."""
         with self._lock:
-            if not self.staging_bytes:
-                count = min(SLABS, self._threads + 1)
-                memory = self._pinned.allocate(count * SLAB_BYTES)
-                share(self._copiers, lambda block: block.fill(0), np.split(memory, 64), self._threads)
-                for slab in np.split(memory, count):
-                    self._slabs.put(slab)
-                self.staging_bytes = memory.nbytes
+            if not self.nbytes:
+                memory = self._pinned.allocate(2 * (self.threads + ON_THE_BUS) * SLOT_BYTES)
+                self.crew = Crew(self.threads)
+                for job in [self.crew.start(partial(part.fill, 0)) for part in np.split(memory, 16)]:
+                    job.wait()
+                self.rings, self.nbytes = list(memory.reshape(2, -1, SLOT_BYTES)), memory.nbytes
 
-    def run(self, copies: Sequence[Copy], upload: bool) -> list[Interval]:
-        """Returns when all the copies are done."""
-        events, staged = [], []
-        for copy in copies:
-            if copy.handle or (total_bytes(copy.region) > DIRECT_BYTES and not self._pinned.holds(copy.host)):
-                staged += [(copy, part) for box in copy.region for part in box.blocks(SLAB_BYTES)]
-            else:
-                events += [event for box in copy.region for event in self._enqueue(copy, box, copy.host, box, upload)]
-        intervals = finished(events)
-        if staged:
+    def pays_for(self, host: Bytes, region: Region, pieces: int) -> bool:
+        return total_bytes(region) * pieces > DIRECT_BYTES and not self._pinned.holds(host)
+
+    def blocks(
+        self, storage: int, first_byte: int, host: Bytes, region: Region, handler: Handler | None, pieces: int
+    ) -> list[Block]:
+        """The region is one of `pieces` like it in a stream."""
+        if not (handler or self.pays_for(host, region, pieces)):
+            return [Block(storage, first_byte, host, box, False, None) for box in region]
+        if not self.nbytes:
             self.warm()
-            for more in share(self._movers, lambda job: self._stage(*job, upload), staged, SLABS):
-                intervals += more
-        return intervals
+        limit = min(SLOT_BYTES, max(LEAST_BLOCK_BYTES, total_bytes(region) * pieces // (2 * self.threads) // 8 * 8))
+        return [Block(storage, first_byte, host, part, True, handler) for box in region for part in box.blocks(limit)]
 
-    def _stage(self, copy: Copy, box: Box, upload: bool) -> list[Interval]:
-        slab = self._slabs.get()
-
-        def copy_block(job: tuple[Box, int]) -> None:
-            block, start = job
-            packed = slab[start : start + block.nbytes]
-            if copy.handle:
-                copy.handle(block, packed)
-            else:
-                ends = (_view(packed, _packed(block)), _view(copy.host, block))
-                np.copyto(*(ends if upload else ends[::-1]))
-
-        try:
-            blocks = list(box.blocks(BLOCK_BYTES))
-            jobs = list(zip(blocks, accumulate((block.nbytes for block in blocks), initial=0), strict=False))
-            if upload:
-                share(self._copiers, copy_block, jobs, self._threads)
-            intervals = finished(list(self._enqueue(copy, box, slab, _packed(box), upload)))
-            if not upload:
-                share(self._copiers, copy_block, jobs, self._threads)
-            return intervals
-        finally:
-            self._slabs.put(slab)
-
-    def _enqueue(self, copy: Copy, box: Box, host: Bytes, host_box: Box, upload: bool) -> Iterator[cl.Event]:
-        for part, host_part in _rectangles(box.shifted(-copy.first_byte), host_box):
-            ends: tuple[Any, Any] = (copy.buffer, host[host_part.start : host_part.stop])
-            queue, (target, source) = (self._up, ends) if upload else (self._down, ends[::-1])
-            if not part.steps:
-                where: dict[str, Any] = {"dst_offset" if upload else "src_offset": part.start}
-            else:
-                where = {
-                    "buffer_origin": _origin(part),
-                    "host_origin": (0, 0, 0),
-                    "region": (part.width, *(count for _, count in part.steps)),
-                    "buffer_pitches": tuple(stride for stride, _ in part.steps),
-                    "host_pitches": tuple(stride for stride, _ in host_part.steps),
-                }
-            yield cl.enqueue_copy(queue, target, source, is_blocking=False, **where)
+    def copy(self, block: Block, slot: Bytes, upload: bool) -> Job:
+        if block.handler:
+            return self.crew.start(partial(block.handler, block.box, slot[: block.box.nbytes]))
+        ends = (view(slot, packed(block.box)), view(block.host, block.box))
+        target, source = ends if upload else ends[::-1]
+        return self.crew.start(partial(setitem, target, ..., source))
 
 
-def stamp(event: Any, moment: cl.profiling_info) -> int:
-    nanoseconds: int = event.get_profiling_info(moment)
-    return nanoseconds
+def _enqueue(
+    queue: cl.CommandQueue, buffer: cl.Buffer, block: Block, slot: Bytes | None, upload: bool
+) -> list[cl.Event]:
+    host, host_box = (block.host, block.box) if slot is None else (slot, packed(block.box))
+    events = enqueue(queue, buffer, block.box.shifted(-block.first_byte), host, host_box, upload)
+    if slot is not None:
+        queue.flush()
+    return events
 
 
-def finished(events: list[cl.Event]) -> list[Interval]:
-    if events:
-        cl.wait_for_events(events)
-    return [(stamp(event, cl.profiling_info.START), stamp(event, cl.profiling_info.END)) for event in events]
+def _settle(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        with contextlib.suppress(Exception):  # on the way out with an earlier error
+            job.wait()
 
 
-def _origin(box: Box) -> tuple[int, ...]:
-    """The box's start as a byte in a row, a row in a plane, and a plane."""
-    origin, rest = [], box.start
-    for stride, _ in reversed(box.steps):
-        index, rest = divmod(rest, stride)
-        origin.append(index)
-    return rest, *reversed(origin)
+class Sender:
+    """Uploads blocks in the order announced, filling slots for the next ones ahead of time."""
+
+    def __init__(self, staging: Staging, blocks: Iterable[Block]) -> None:
+        self._staging = staging
+        self._coming = deque(block for block in blocks if block.staged)
+        self._slots = cycle(staging.rings[0] if self._coming else ())
+        self._filling: deque[tuple[Bytes, Job]] = deque()
+        self._sent: deque[list[cl.Event]] = deque()
+
+    def send(self, queue: cl.CommandQueue, buffer: cl.Buffer, block: Block) -> list[cl.Event]:
+        if not block.staged:
+            return _enqueue(queue, buffer, block, None, upload=True)
+        while self._coming and len(self._filling) < self._staging.threads:
+            if len(self._filling) + len(self._sent) == self._staging.threads + ON_THE_BUS:
+                cl.wait_for_events(self._sent.popleft())
+            slot = next(self._slots)
+            self._filling.append((slot, self._staging.copy(self._coming.popleft(), slot, upload=True)))
+        slot, job = self._filling.popleft()
+        job.wait()
+        self._sent.append(_enqueue(queue, buffer, block, slot, upload=True))
+        return self._sent[-1]
+
+    def close(self) -> None:
+        _settle(job for _, job in self._filling)
 
 
-def _rectangles(box: Box, twin: Box) -> Iterator[tuple[Box, Box]]:
-    """Two boxes of one shape, cut where the first runs over the end of a row or plane: NVIDIA refuses that."""
-    pitches = [1, *(stride for stride, _ in box.steps)]
-    extents = [box.width, *(count for _, count in box.steps)]
-    for axis, start in enumerate(_origin(box)[:-1]):
-        if (room := pitches[axis + 1] // pitches[axis] - start) < extents[axis]:
-            for first, count in ((0, room), (room, extents[axis] - room)):
-                yield from _rectangles(_along(box, axis, first, count), _along(twin, axis, first, count))
-            return
-    yield box, twin
+class Receiver:
+    """Downloads blocks, leaving the crew to empty their slots behind it."""
 
+    def __init__(self, staging: Staging, queue: cl.CommandQueue) -> None:
+        self._staging, self._queue = staging, queue
+        self._slots = cycle(staging.rings[1] if staging.rings else ())
+        self._emptying: deque[Job] = deque()
 
-def _along(box: Box, axis: int, first: int, count: int) -> Box:
-    axes = [(1, box.width), *box.steps]
-    axes[axis] = (axes[axis][0], count)
-    return Box(box.start + first * axes[axis][0], axes[0][1], tuple(axes[1:]))
+    def receive(self, buffers: dict[int, cl.Buffer], blocks: list[Block]) -> tuple[list[cl.Event], list[Job]]:
+        """Returns once the device's buffers are free. The host has the data once the jobs are done."""
+        events, jobs = [], []
+        reading: deque[tuple[Block, Bytes, list[cl.Event]]] = deque()
 
+        def hand_over() -> None:
+            block, slot, reads = reading.popleft()
+            cl.wait_for_events(reads)
+            jobs.append(self._staging.copy(block, slot, upload=False))
+            self._emptying.append(jobs[-1])
 
-def _packed(box: Box) -> Box:
-    steps, stride = [], box.width
-    for _, count in box.steps:
-        steps.append((stride, count))
-        stride *= count
-    return Box(0, box.width, tuple(steps))
+        for block in blocks:
+            if not block.staged:
+                events += _enqueue(self._queue, buffers[block.storage], block, None, upload=False)
+                continue
+            if len(reading) + len(self._emptying) == self._staging.threads + ON_THE_BUS:
+                self._emptying.popleft().wait()
+            slot = next(self._slots)
+            reading.append((block, slot, _enqueue(self._queue, buffers[block.storage], block, slot, upload=False)))
+            events += reading[-1][2]
+            if len(reading) == ON_THE_BUS:
+                hand_over()
+        while reading:
+            hand_over()
+        if events:
+            events[-1].wait()
+        return events, jobs
 
-
-def _view(data: Bytes, box: Box) -> NDArray[Any]:
-    if not box.steps:
-        return data[box.start : box.start + box.width]
-    unit = math.gcd(box.width, 8)  # NumPy copies narrow rows faster as words
-    strides, counts = zip(*reversed(((unit, box.width // unit), *box.steps)), strict=True)
-    return np.ndarray(counts, f"u{unit}", data, box.start, strides)
+    def close(self) -> None:
+        _settle(self._emptying)

@@ -38,6 +38,7 @@ class Launch:
     layout: Layout
     args: tuple[Argument, ...]
     storages: tuple[NDArray[Any], ...]  # the buffers' memory, as bytes
+    addresses: tuple[int, ...]  # of the storages
     alignments: tuple[int, ...]  # the address of each must be a multiple of this to be used in place
     images: dict[int, NDArray[Any]]  # by parameter; views that stay writeable
     reference: bool = False  # a run to compare with, which no memory cap applies to

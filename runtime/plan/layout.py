@@ -144,10 +144,12 @@ class Layout:
             name, use = params[binding.param].name, used[binding.storage]
             if use.atomic and sum(other.storage == binding.storage for other in self.bindings.values()) > 1:
                 return f"{name} is updated atomically and overlaps another argument"
-            if use.surely_read and use.overwritten:
+            if use.overwritten:
                 first, second = (self.use(half)[binding.storage] for half in self._halves(self.dim))
                 if not (apart(first.surely_read, second.overwritten) and apart(second.surely_read, first.overwritten)):
                     return f"work-groups may communicate: some read what others write in {name}"
+                if not apart(first.overwritten, second.overwritten):
+                    return f"different work-groups may write the same elements of {name}"
         return ""
 
 

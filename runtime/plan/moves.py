@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     memory_bytes: int
     largest_allocation: int
     in_place: frozenset[int]  # the storages that it can use where they are
-    overlaps: bool  # it can copy while it computes
+    lanes: int  # pieces that it can have under way at once
 
 
 class Move(NamedTuple):

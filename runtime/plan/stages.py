@@ -7,9 +7,8 @@ from runtime.access.grid import Chunk, items
 from runtime.plan.layout import Layout
 from runtime.plan.moves import Limits, Mode, Move, allocation, plan_move
 
-LANES = 4  # pieces under way at once
 _MOST_PIECES = 16
-_LEAST_PIECE_BYTES = 8 << 20
+_LEAST_PIECE_BYTES = 12 << 20
 _LEAST_PIECE_ITEMS = 1 << 15  # fewer would leave a GPU partly idle
 _MOST_EXTRA_TRAFFIC = 0.03  # from halos that neighbouring pieces both upload
 
@@ -97,10 +96,12 @@ def _filled(layout: Layout, whole: Piece, limits: Limits, count: int, sample: St
 def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
     """As many pieces as pay for themselves."""
     traffic = sum(move.traffic for move in whole.moves)
-    count = min(_MOST_PIECES, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
-    count = min(count, layout.cuts(whole.chunk, layout.dim)) if limits.overlaps and layout.groups > 1 else 1
+    if limits.lanes == 1 or layout.groups == 1:
+        return None
+    most = min(_MOST_PIECES, layout.cuts(whole.chunk, layout.dim))
+    count = min(most, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
     while count > 1:
-        sample = _sample(layout, whole, limits, count, min(count, LANES))
+        sample = _sample(layout, whole, limits, count, min(count, limits.lanes))
         shared = sum(move.traffic for move in sample.shared)
         # Scaled by work-items, because the middle piece may be a little larger or smaller than the rest.
         own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
@@ -115,8 +116,6 @@ def _streamed(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
     count, most = 1, layout.cuts(whole.chunk, layout.dim)
     while count < most:
         count = min(most, count * 3 // 2 + 1)
-        if stage := _filled(
-            layout, whole, limits, count, _sample(layout, whole, limits, count, 2 if limits.overlaps else 1)
-        ):
+        if stage := _filled(layout, whole, limits, count, _sample(layout, whole, limits, count, min(2, limits.lanes))):
             return stage
     return None

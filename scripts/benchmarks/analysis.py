@@ -35,5 +35,6 @@ def analysis(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
                 + timeit.timeit(plan, number=1)
             )
             repeated.append(timeit.timeit(plan, number=200) / 200)
-    yield f"analysis, cold: median {statistics.median(cold) * 1e3:.1f} ms, worst {max(cold) * 1e3:.1f} ms, after {loading * 1e3:.0f} ms to load the parser"
-    yield f"analysis, repeated launch, with argument checks: median {statistics.median(repeated) * 1e6:.0f} us, worst {max(repeated) * 1e6:.0f} us"
+    yield f"analysis, loading the parser: {loading * 1e3:.0f} ms"
+    yield f"analysis, cold: median {statistics.median(cold) * 1e3:.1f} ms, worst {max(cold) * 1e3:.1f} ms"
+    yield f"analysis, repeated: median {statistics.median(repeated) * 1e6:.0f} us, worst {max(repeated) * 1e6:.0f} us"

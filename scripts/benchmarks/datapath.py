@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks.plain import Plain
-from benchmarks.workload import MIB, Run, Workload, median_seconds
+from benchmarks.workload import MIB, Run, Workload, median_seconds, versus
 from runtime import Runtime
 
 _FLOATS = 64 * MIB  # 256 MiB
@@ -21,14 +21,13 @@ def streaming(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
                 continue
             runs = {"plain": baseline.prepare(workload, rt), "tandem": workload.tandem(rt, device=kind)}
             workload.check(runs)
-            t = median_seconds(runs, rounds=5)
-            yield f"{name}, 256 MiB, {kind}: plain {t['plain'] * 1e3:.1f} ms, Tandem {t['tandem'] * 1e3:.1f} ms, {t['plain'] / t['tandem']:.2f}x"
+            yield f"{name}, 256 MiB, {kind}: {versus(median_seconds(runs, rounds=5))}"
     if "gpu" in plain:
         workload = Workload.load("options", {"n": _FLOATS}, rt.empty)
         run = workload.tandem(rt, device="gpu")
         workload.check({"plain": plain["gpu"].prepare(workload, rt), "tandem": run})
-        t = median_seconds({"bus": plain["gpu"].bus(512 * MIB, 256 * MIB), "tandem": run}, rounds=5)
-        yield f"options, rt.empty, gpu: bus {t['bus'] * 1e3:.1f} ms, Tandem {t['tandem'] * 1e3:.1f} ms, {t['bus'] / t['tandem']:.0%} of the limit"
+        seconds = median_seconds({"bus": plain["gpu"].bus(512 * MIB, 256 * MIB), "tandem": run}, rounds=5)
+        yield f"options, 256 MiB, gpu, rt.empty: {versus(seconds)}"
 
 
 def staging(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pyopencl
 
+from benchmarks.workload import Run, Workload
 from runtime import LocalMemory, Runtime
 from runtime.api.scalars import pack
 from runtime.devices.discovery import discover
 from runtime.job.model import BufferName
-
-from benchmarks.workload import Run, Workload
 
 cl: Any = pyopencl
 
@@ -43,7 +42,8 @@ class Plain:
             else cl.Buffer(self.context, flags, array.nbytes)
             for name, array in arrays.items()
         }
-        launches, inputs = [], {}
+        launches = []
+        inputs: dict[str, bool] = {}
         for step in workload.job.steps:
             summary = rt.kernel(step.source, step.name).summary
             kernel = cl.Kernel(self.program(step.source), step.name)

@@ -76,3 +76,12 @@ def median_seconds(runs: Mapping[str, Run], rounds: int = 3, each: int = 3) -> d
                 run()
                 times[label].append(time.perf_counter() - start)
     return {label: statistics.median(seconds) for label, seconds in times.items()}
+
+
+def versus(seconds: Mapping[str, float]) -> str:
+    """The times, and how many times faster Tandem is than the best of the others."""
+    best = min(each for label, each in seconds.items() if label != "tandem")
+    return (
+        ", ".join(f"{label} {each * 1e3:.2f} ms" for label, each in seconds.items())
+        + f": {best / seconds['tandem']:.2f}x"
+    )
