@@ -1,8 +1,9 @@
 """Tandem beside plain PyOpenCL, in one run. docs/benchmarks.md holds the method and the figures."""
 
 import argparse
+from pathlib import Path
 
-from benchmarks import analysis, datapath
+from benchmarks import analysis, commands, datapath, suite
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -12,20 +13,29 @@ SECTIONS = {
     "streaming": datapath.streaming,
     "staging": datapath.staging,
     "traffic": datapath.traffic,
+    "suite": suite.suite,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--only", nargs="+", choices=[*SECTIONS, "jobs"], default=[*SECTIONS, "jobs"])
+    parser.add_argument("--task", nargs=2, type=Path, metavar=("FILE", "SOURCES"), help="also time a PySchedCL list")
     args = parser.parse_args()
     with Runtime() as rt:
         for device in rt.hardware:
             print(f"{device.id}: {device.info.name}, {device.units} units ({device.driver})")
-        plain = {kind: Plain(kind) for kind in sorted({device.kind for device in rt.devices}, reverse=True)}
-        for section in args.only:
-            for line in SECTIONS[section](rt, dict(plain.items())):
+        kinds: list[str] = sorted({device.kind for device in rt.devices}, reverse=True)
+        plain = {kind: Plain(kind) for kind in kinds}
+        for name, section in SECTIONS.items():
+            for line in section(rt, plain) if name in args.only else ():
                 print(line, flush=True)
+    jobs = [["kernels.json"]] if "jobs" in args.only else []
+    if args.task:
+        jobs.append([str(args.task[0].resolve()), "--source-path", str(args.task[1].resolve())])
+    for job in jobs:
+        for line in commands.selectors(job):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

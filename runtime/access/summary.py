@@ -90,6 +90,16 @@ class Summary(Struct, frozen=True):
     def writes(self, index: int) -> bool:
         return index in self.written
 
+    def shaping_params(self) -> list[int]:
+        """The value parameters that some access depends on."""
+        reached = {term for access in self.accesses for term in (access.offset, *access.path)}
+        waiting = list(reached)
+        while waiting:
+            new = set(self.terms[waiting.pop()].args) - reached
+            reached |= new
+            waiting += new
+        return sorted({self.terms[index].data[0] for index in reached if self.terms[index].op == "arg"})
+
     def opaque(self, reason: str) -> "Summary":
         """This kernel with nothing but its signature taken for granted."""
         return replace(

@@ -39,8 +39,8 @@ class Kernel:
         self._source, self._loans, self._submit = source, loans, submit
         self.summary, self._refused = read_kernel(source, name, devices)
         self._largest_group = min(device.largest_group for device in devices)
-        # Only the arguments that reach an index shape a launch: a new float needs no new plan.
-        self._shaping = sorted({term.data[0] for term in self.summary.terms if term.op == "arg"})
+        # Only the arguments that reach an index shape a launch: a new seed or scale needs no new plan.
+        self._shaping = self.summary.shaping_params()
         self._layout = lru_cache(maxsize=64)(self._new_layout)
 
     def __call__(

@@ -84,7 +84,10 @@ class Runtime:
 
     def close(self) -> None:
         """Wait for every task and release the devices."""
-        self._release()
+        try:
+            self._dispatcher.drain()
+        finally:
+            self._release()
         self._dispatcher.raise_unseen_failure()
 
     def __enter__(self) -> Self:
@@ -96,7 +99,6 @@ class Runtime:
         if error is None:
             self.close()
         else:
-            self._dispatcher.cancel()
             self._release()
 
     def check(self, request: Request) -> None:
@@ -123,7 +125,9 @@ class Runtime:
             raise RunError("this Runtime is closed")
 
     def _release(self) -> None:
+        """Work that has not started by now never will."""
         self._closed = True
+        self._dispatcher.cancel()
         self._dispatcher.close()
         for device in self.hardware:
             device.close()
