@@ -60,6 +60,12 @@ HALF = N // 2
         ("#define AT(p, j) (p)[(j) + 1]\ntypedef __global int *ints;", "ints o = out; AT(o, i) = 3;", 0, HALF),
         ("void put(__global int *p, int j) { p[j] = j; }", "put(out + 4, i);", 0, HALF),
         ("typedef struct { int a, b; } P;", "__global P *p = (__global P *)out; p[i].a = 1; (p + i)->b = 2;", 0, N),
+        ("void put(__global int a[], int j) { (a + 1)[j] = j; }", "put(out, i);", 0, HALF),
+        ("void put(__global int a[][2], int j) { a[j][0] = a[j][1] = j; }", "put((__global void *)out, i);", 0, N),
+        ("typedef struct { int a; } P; void put(__global P p[]) { p->a = 1; }", "put((__global P *)out + i);", 0, HALF),
+        ("struct L { __global struct L *next; };", "((__global int2 *)((__global struct L *)out + i))[0] = i;", 0, N),
+        ("enum { S = (int)(M_PI_F - 1) };", "for (int j = 0; j != S; j++) out[i * S + j] = j;", 0, N),
+        ("", "int j = 2; while (j--) out[2 * i + j] = j;", 0, N),
         ("", "int2 at = (int2)(i, 5); out[at.x + at.y] = 1;", 0, HALF),
         (
             "",
@@ -94,6 +100,10 @@ def test_a_chunk_moves_only_what_it_touches(rt, prefix, body, elements_in, eleme
             "volatile __local int at; at = 0; barrier(1); if (get_local_id(0) == 3) at = n; barrier(1); out[at + i] = 1;",
         ),
         ("", "union { int a; uint b; } u; u.a = 0; u.b = n; out[u.a + i] = 1;"),
+        ("typedef struct { union { int a; float f; }; } S;", "S s, t; s.a = 0; t.a = i; s = t; out[s.a] = in[i];"),
+        ("typedef struct { union { __global int *p; long l; }; } S;", "S s; s.p = out; S t = s; t.p[i] = 1;"),
+        ("", "int c = 0;" + "if (in[(i + c) % n] > 256) c++;" * 30 + "if (c == 13 || c == 14) out[i] = 1;"),
+        ("", "__global const int *p = n > 0 ? in : out;" + "if (in[i] > *p) p++;" * 30 + "out[i] = *p;"),
         ("", "out[as_uchar4(n).y * 256 + i] = 1;"),
         ("", "int j = 0; for (;;) { if (++j > in[i] % 2) break; } out[(j - 1) * n + i] = j;"),
         ("#define FLIP(v) v.yx", "int2 at = (int2)(0, n); int2 other = FLIP(at); out[other.x + i] = 1;"),
@@ -137,6 +147,12 @@ def test_commutative_atomics_split(rt, update):
         ("", "atomic_add(out, 1); out[1 + i] = i;", "another way"),
         ("", "out[i] = 1; mem_fence(CLK_GLOBAL_MEM_FENCE);", "communicate"),
         ("", "volatile __global int *v = out; v[i] = v[i] + 1;", "communicate"),
+        ("", "out[1 + as_uint(atomic_inc(out))] = 1;", "result is used"),
+        ("", "switch (in[i] & 1) { case 0: { out[i] = 1; break; case 1: out[n + i] = 2; } }", "case label"),
+        ("#define get_group_id(d) ((int)get_group_id(d))", "out[i] = get_group_id(0);", "cannot be edited"),
+        ("#if __has_builtin(__builtin_popcount)\n#endif", "out[i] = 1;", "compiler's features"),
+        ("typedef struct { int a[4]; } S;", "out[i + __builtin_offsetof(S, a[2])] = 1;", "not understood"),
+        ("", "out[i] = " + " + ".join(["in[i]"] * 600) + ";", "nested too deeply"),
         ("", "if (i > 9) goto end; out[i] = 1; end: ;", "not understood"),
     ],
 )
@@ -186,6 +202,27 @@ def test_a_kernel_that_a_macro_declares(rt):
     macro = "#define DEFINE(name, index) __kernel void name(__global int *out) { out[get_global_id(0)] = index; }\n"
     assert len(run(rt, macro + "DEFINE(k, get_global_id(0))", [numbers(N)])) == 2
     assert len(run(rt, macro + "DEFINE(k, get_group_id(0))", [numbers(N)])) == 1
+
+
+def test_parameters_written_as_arrays_and_a_leading_pragma(rt):
+    body = "#pragma OPENCL FP_CONTRACT OFF\n out[get_global_id(0)] = in[get_group_id(0)];"
+    source = f"__kernel void k(__global const int in[], __global int out[]) {{\n{body} }}"
+    assert gpu_bytes(run(rt, source, [numbers(N), numbers(N, 1)])) == (4 * HALF // 16, 4 * HALF)
+
+
+def test_pointers_compare_as_they_would_on_the_host(rt):
+    source = "__kernel void k(__global int *none, __global int *a, __global int *b, __global int *out) {"
+    source += f"{ID} out[i] = (none ? none[i] : 10) + (a == b) + a[i] - b[i]; }}"
+    same, out = numbers(N), np.zeros(N, np.int32)
+    rt.kernel(source, "k")(N, None, None, same, same, out, partition=5).result()
+    assert set(out) == {11}
+
+
+def test_atomics_on_bytes_of_an_odd_length(rt):
+    source = (
+        f"__kernel void k(__global int *in, __global uchar *h) {{ {ID} atomic_inc((__global int *)h + in[i] / 2); }}"
+    )
+    assert len(run(rt, source, [numbers(N), np.zeros(1027, np.uint8)])) == 2
 
 
 def test_one_local_size_is_chosen_for_all_devices(rt):

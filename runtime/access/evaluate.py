@@ -14,6 +14,7 @@ from runtime.access.summary import Term
 
 _RING = ("add", "sub", "mul", "shl")  # operations that commute with wrapping around
 _CONDITIONS = ("lt", "le", "eq", "not", "both", "either")
+_MOST_FORKS = 100  # to weigh both sides of conditions; a chain of them would take exponential time
 _MANY = 1 << 62  # more iterations than any loop can run
 
 
@@ -31,6 +32,7 @@ class Evaluator:
         self._terms, self._scalars, self._grid = terms, scalars, grid
         self._local = grid.local or (1,) * len(grid.size)
         self._known: dict[object, Form] = {}  # by term; under ~term, its form before wrapping
+        self._forks_left = [_MOST_FORKS]
         self._hopeful = False  # take it that nothing wraps around; for guesses that are then checked
         self._group, self._item = [], []
         for (start, stop), width in zip(chunk, self._local, strict=True):
@@ -41,8 +43,11 @@ class Evaluator:
     def group_variables(self) -> list[int | None]:
         return [form.terms[0][0] if form.terms else None for form in self._group]
 
-    def fork(self) -> "Evaluator":
+    def fork(self, afresh: bool = False) -> "Evaluator":
+        """A copy. Unless it starts `afresh`, it draws on this one's allowance of further copies."""
         twin = copy.copy(self)
+        twin._forks_left = [_MOST_FORKS] if afresh else self._forks_left
+        twin._forks_left[0] -= 1
         twin.domain, twin._known = self.domain.copy(), self._known.copy()
         return twin
 
@@ -66,6 +71,8 @@ class Evaluator:
             return self._operand(args[0]).plus(self._operand(args[1]), 1 if op == "add" else -1)
         if op.startswith("get_"):
             return self._work_item(op, self.value(args[0]) if args else Form(0), term.dtype)
+        if op in _CONDITIONS and self._forks_left[0] <= 0:
+            return self._opaque(0, 1)
         if op in _CONDITIONS:
             return self._opaque(0 if self._possible(index, False) else 1, 1 if self._possible(index, True) else 0)
         if op == "trips":
@@ -180,6 +187,8 @@ class Evaluator:
         return result.times(sign)
 
     def _select(self, condition: int, then: int, otherwise: int) -> Form:
+        if self._forks_left[0] <= 0:
+            return self._either([self.domain.range(self.value(index)) for index in (then, otherwise)])
         sides = {holds: (fork, index) for holds, index in ((True, then), (False, otherwise))
                  if (fork := self.assuming(condition, holds))}  # fmt: skip
         if len(sides) == 1:
@@ -188,6 +197,9 @@ class Evaluator:
         for fork, index in sides.values():
             with contextlib.suppress(Empty):
                 ranges.append(fork.domain.range(fork.value(index)))
+        return self._either(ranges)
+
+    def _either(self, ranges: list[Bounds]) -> Form:
         if not ranges:
             raise Empty
         return self._opaque(min(low for low, _ in ranges), max(high for _, high in ranges))
@@ -217,8 +229,8 @@ class Evaluator:
             "get_num_groups": Form(grid.size[dim] // local[dim]),
         }.get(function, Form(local[dim]))
 
-    def assuming(self, condition: int, holds: bool = True) -> "Evaluator | None":
-        fork = self.fork()
+    def assuming(self, condition: int, holds: bool = True, afresh: bool = False) -> "Evaluator | None":
+        fork = self.fork(afresh)
         try:
             fork.assume(condition, holds)
         except Empty:
@@ -238,6 +250,8 @@ class Evaluator:
         elif term.op == ("both" if holds else "either"):
             for part in term.args:
                 self.assume(part, holds)
+        elif term.op in ("both", "either") and self._forks_left[0] <= 0:
+            self.domain.exact = False
         elif term.op in ("both", "either"):
             open_sides = [part for part in term.args if self._possible(part, holds)]
             if not open_sides:
@@ -260,6 +274,8 @@ class Evaluator:
         least, most = self.domain.range(form)
         if equal:
             self._require(form, 0, 0)
+        elif self._hopeful and most - least >= _MANY:  # `i != n`, counting towards n
+            self._require(form if least < -most else form.times(-1), 1, INFINITE)
         elif least >= 0 or most <= 0:
             self._require(form if least >= 0 else form.times(-1), 1, INFINITE)
         else:

@@ -178,6 +178,8 @@ class Expressions(ABC):
     def _binary(self, node: Node, used: bool) -> Value:
         left, right = node.children
         if node.op == "=":
+            if left.type.kind == "array":
+                raise NotUnderstood(f"a pointer with an array's type at {node.place}")
             value = self.value(right)
             self.store(self._place(left), value, left)
             return value

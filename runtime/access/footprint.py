@@ -105,7 +105,7 @@ class Footprint:
         def reach(path: tuple[int, ...]) -> Evaluator | None:
             if path not in reached:
                 before = reach(path[:-1])
-                reached[path] = before and before.assuming(path[-1])
+                reached[path] = before and before.assuming(path[-1], afresh=True)
             return reached[path]
 
         sites: dict[object, Site] = {}
@@ -113,7 +113,7 @@ class Footprint:
             try:
                 if not (evaluator := reach(access.path)):
                     continue
-                evaluator = evaluator.fork()
+                evaluator = evaluator.fork(afresh=True)
                 const, terms = evaluator.value(access.offset)
                 domain, rough = evaluator.domain, evaluator.rough
             except Empty:

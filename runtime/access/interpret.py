@@ -56,8 +56,6 @@ class Interpreter(Expressions):
                 return self._do(node)
             case "switch":
                 self._switch(node)
-            case "case":
-                raise NotUnderstood(f"a case label inside another statement at {node.place}")
             case "return":
                 value = self.value(node.children[0]) if node.children else None
                 self._exits.returns.append((self.state, value))
@@ -78,6 +76,8 @@ class Interpreter(Expressions):
             place, assemble(node.type, lambda _, leaf: self.values.unknown(leaf) if leaf.integer else NULL), node
         )
         if node.children:
+            if node.type.kind == "array" and node.children[0].type.kind == "pointer":
+                raise NotUnderstood(f"a pointer with an array's type at {node.place}")
             self.store(place, self.value(node.children[0]), node)
 
     def _if(self, node: Node) -> bool:

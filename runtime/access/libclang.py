@@ -109,16 +109,15 @@ class Types:
     """Converts one translation unit's types, each once."""
 
     def __init__(self) -> None:
-        self._known: dict[int, Type] = {}
+        self._known: dict[tuple[int, bool], Type] = {}
 
-    def of(self, clang_type: Any) -> Type:
-        key = clang_type.data[0]
+    def of(self, clang_type: Any, in_struct: bool = False) -> Type:
+        key = (clang_type.data[0], in_struct)
         if key not in self._known:
-            self._known[key] = Type("...", "other")  # what a struct that points to itself sees
-            self._known[key] = self._convert(clang_type.get_canonical())
+            self._known[key] = self._convert(clang_type.get_canonical(), in_struct)
         return self._known[key]
 
-    def _convert(self, source: Any) -> Type:
+    def _convert(self, source: Any, in_struct: bool) -> Type:
         qualifiers = {"const", "volatile", "restrict", "__private", "__global", "__local", "__constant", "__generic"}
         name = " ".join(word for word in source.spelling.split() if word not in qualifiers)
         try:
@@ -134,15 +133,17 @@ class Types:
             return Type(name, "bool", size, align, "u1")
         if kind == "ENUM":
             return self.of(source.get_declaration().enum_type)
-        if kind == "POINTER":
-            return Type(name, "pointer", size, align, element=self.of(source.get_pointee()))
+        if kind == "POINTER":  # a field may point to its own struct; an expression that uses it has the full type
+            return Type(name, "pointer", size, align, element=None if in_struct else self.of(source.get_pointee()))
         if kind == "EXTVECTOR":
             lane, count = self.of(source.element_type), source.element_count
             return Type(f"{lane.name}{count}", "vector", size, align, lane.dtype, count, lane)
         if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
-            element = self.of(source.get_array_element_type())
+            element = self.of(source.get_array_element_type(), in_struct)
             return Type(name, "array", size, align, count=max(source.get_array_size(), 0), element=element)
         if source._kind_id == TypeKind.RECORD.value and source.get_declaration().kind == CursorKind.STRUCT_DECL:
-            fields = tuple((f.spelling, f.get_field_offsetof() // 8, self.of(f.type)) for f in source.get_fields())
+            fields = tuple(
+                (f.spelling, f.get_field_offsetof() // 8, self.of(f.type, in_struct=True)) for f in source.get_fields()
+            )
             return Type(name, "struct", size, align, fields=fields)
         return Type(name, "other", size, align)

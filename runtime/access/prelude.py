@@ -1,5 +1,6 @@
 """The types and constants of OpenCL C, which the libclang wheel ships no header for."""
 
+import math
 from collections.abc import Mapping
 
 GLOBAL_MEM_FENCE = 2
@@ -39,22 +40,22 @@ int printf(__constant const char *, ...);
 #define LONG_MAX 0x7fffffffffffffffL
 #define LONG_MIN (-0x7fffffffffffffffL - 1)
 #define ULONG_MAX 0xffffffffffffffffUL
-#define FLT_DIG 6
-#define FLT_MANT_DIG 24
-#define FLT_MAX_EXP 128
-#define FLT_MIN_EXP (-125)
 #define FLT_RADIX 2
-#define DBL_DIG 15
-#define DBL_MANT_DIG 53
-#define DBL_MAX_EXP 1024
-#define DBL_MIN_EXP (-1021)
+#define MAXFLOAT FLT_MAX
+#define HUGE_VALF INFINITY
+#define HUGE_VAL (1.0 / 0.0)
+#define INFINITY (1.0f / 0.0f)
+#define NAN (0.0f / 0.0f)
 #define __builtin_astype(x, type) tandem_cannot_follow_this
 """
 
-# The analysis follows no floating-point values, so these need only the right types.
-_MATH = ["E", "LOG2E", "LOG10E", "LN2", "LN10", "PI", "PI_2", "PI_4", "1_PI", "2_PI", "2_SQRTPI", "SQRT2", "SQRT1_2"]
-_FLOATS = ["MAXFLOAT", "HUGE_VALF", "INFINITY", "NAN", "FLT_MAX", "FLT_MIN", "FLT_EPSILON"]
-_DOUBLES = ["HUGE_VAL", "DBL_MAX", "DBL_MIN", "DBL_EPSILON"]
+# libclang folds floats into integer constants, so these need their true values.
+_MATH = {
+    "E": math.e, "LOG2E": math.log2(math.e), "LOG10E": math.log10(math.e), "LN2": math.log(2), "LN10": math.log(10),
+    "PI": math.pi, "PI_2": math.pi / 2, "PI_4": math.pi / 4, "1_PI": 1 / math.pi, "2_PI": 2 / math.pi,
+    "2_SQRTPI": 2 / math.sqrt(math.pi), "SQRT2": math.sqrt(2), "SQRT1_2": math.sqrt(0.5),
+}  # fmt: skip
+_LIMITS = ["DIG", "MANT_DIG", "MAX_10_EXP", "MAX_EXP", "MIN_10_EXP", "MIN_EXP", "MAX", "MIN", "EPSILON"]
 _SAMPLER_BITS = {
     "NORMALIZED_COORDS_FALSE": 0,
     "NORMALIZED_COORDS_TRUE": 1,
@@ -75,9 +76,10 @@ def prelude(macros: Mapping[str, str | None]) -> str:
         lines += [f"typedef {scalar} {scalar}{n} __attribute__((ext_vector_type({n})));" for n in _LANES]
         # In libclang's tree a real reinterpretation looks like a conversion. Make it an unknown.
         for name in (scalar, *(f"{scalar}{n}" for n in _LANES)):
-            lines.append(f"{name} tandem_as_{name}(void);\n#define as_{name}(x) ((void)(x), tandem_as_{name}())")
-    lines += [f"#define {name} 1.0f" for name in _FLOATS + [f"M_{name}_F" for name in _MATH]]
-    lines += [f"#define {name} 1.0" for name in _DOUBLES + [f"M_{name}" for name in _MATH]]
+            lines.append(f"{name} tandem_as_{name}(void);\n#define as_{name}(x) ((void)+(x), tandem_as_{name}())")
+    lines += [f"#define M_{name} {value!r}\n#define M_{name}_F {value!r}f" for name, value in _MATH.items()]
+    for ours, clangs in (("FLT", "FLT"), ("DBL", "DBL"), ("HALF", "FLT16")):
+        lines += [f"#define {ours}_{limit} __{clangs}_{limit}__" for limit in _LIMITS]
     lines += [f"#define CLK_{name} {bits}" for name, bits in _SAMPLER_BITS.items()]
     lines += [f"#define CL_VERSION_{v // 100}_{v // 10 % 10} {v}" for v in (100, 110, 120, 200, 300)]
     for name, body in macros.items():

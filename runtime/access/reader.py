@@ -1,5 +1,6 @@
 """Parses a source and summarises one of its kernels. The only way into libclang."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,10 @@ def _summarise(
     try:
         if error:
             raise NotUnderstood(error)
+        if any("++" in option for option in source.options):
+            raise NotUnderstood("it is C++")
+        if re.search(r"\b__has_\w+\s*\(", source.text):
+            raise NotUnderstood("it tests the compiler's features")
         kernel = tree.function(cursor)
         summary = interpret(kernel, params)
     except (NotUnderstood, RecursionError) as problem:
@@ -54,7 +59,7 @@ def _obstacle(summary: Summary) -> str:
     if any(param.kind in ("image", "sampler") for param in summary.params):
         return "it takes an image or a sampler"
     if summary.sees_launch and not summary.chunk_source:
-        return "it asks for its group or the launch's size, and macros make its declarations"
+        return "it asks for its group or the launch's size, and its source cannot be edited to restore those"
     return ""
 
 

@@ -46,7 +46,7 @@ class Source:
                 bodies.setdefault(names[0], set()).update(names[1:])
         while reached := tested & bodies.keys():
             tested.update(*(bodies.pop(name) for name in reached))
-        return frozenset(tested - _PREPROCESSOR_NAMES)
+        return frozenset(name for name in tested - _PREPROCESSOR_NAMES if not name.startswith("__has_"))
 
 
 def load_source(

@@ -13,6 +13,7 @@ from runtime.access.summary import Type
 VOID = Type("void", "other")
 UNFOLLOWED = -1  # in place of a variable's identity
 
+_MAX_DEPTH = 200
 _PLAIN = {
     "COMPOUND_STMT": "block", "DECL_STMT": "block", "NULL_STMT": "block", "IF_STMT": "if",
     "DO_STMT": "do", "SWITCH_STMT": "switch", "BREAK_STMT": "break", "CONTINUE_STMT": "continue",
@@ -71,6 +72,7 @@ class Tree:
         self._text = text.encode()
         self._open: set[str] = set()
         self._variables: dict[int, int] = {}
+        self._depth = 0
 
     def function(self, cursor: Cursor) -> Function:
         key = f"{cursor.spelling} {cursor.type.spelling}"
@@ -82,18 +84,37 @@ class Tree:
             body = next(child for child in cursor.get_children() if child.kind == CursorKind.COMPOUND_STMT)
             self.functions[key] = Function(cursor.spelling, params, self._node(body))
             self._open.remove(key)
+            for node in self.functions[key].body.walk():
+                if node.kind == "stray case":
+                    raise NotUnderstood(f"a case label inside another statement at {node.place}")
         return self.functions[key]
 
     def _declaration(self, cursor: Cursor, value: Cursor | None) -> Node:
         # The address of clang's declaration: macros can put two variables at one location.
-        shared = _stored_in("__local", cursor)  # other work-items change it
+        is_param = cursor.kind == CursorKind.PARM_DECL
+        shared = not is_param and _stored_in("__local", cursor)  # other work-items change it
         number = self._variables.setdefault(cursor.data[0], UNFOLLOWED if shared else len(self._variables))
         kind = self.types.of(cursor.type)
-        if cursor.kind == CursorKind.PARM_DECL and kind.kind == "array":
-            kind = Type(kind.name, "pointer", 8, 8, element=kind.element)
-        return Node("declare", kind, cursor, [self._node(value)] if value else [], number=number)
+        return Node(
+            "declare", _decayed(kind) if is_param else kind, cursor, [self._node(value)] if value else [], number=number
+        )
 
     def _node(self, cursor: Cursor) -> Node:
+        # Python's own limit would strike inside a callback from libclang, which swallows the error.
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise NotUnderstood("code nested too deeply")
+        node = self._convert(cursor)
+        self._depth -= 1
+        if node.kind in ("cast", "binary", "update", "choose", "call") or (node.kind == "unary" and node.op != "*"):
+            node.type = _decayed(node.type)
+        elif node.kind in ("index", "unary") and node.type.kind == "array":
+            node.type = node.children[0].type.element or node.type
+        elif node.kind == "switch":
+            _adopt_cases(node.children[-1])
+        return node
+
+    def _convert(self, cursor: Cursor) -> Node:
         kind = cursor.kind.name
         if kind == "VAR_DECL":
             self._refuse_shared_variable(cursor)
@@ -121,7 +142,7 @@ class Tree:
         if kind == "MEMBER_REF_EXPR" and parts:
             return self._member(cursor, result, parts[0])
         if kind in ("CASE_STMT", "DEFAULT_STMT"):
-            return Node("case", VOID, cursor, parts[-1:])
+            return Node("stray case", VOID, cursor, parts[-1:])
         if kind == "WHILE_STMT":
             return Node(
                 "for", VOID, cursor, [Node("block", VOID, cursor), parts[0], Node("block", VOID, cursor), parts[1]]
@@ -140,12 +161,14 @@ class Tree:
         return Node("unknown" if value is None else "constant", result, cursor, number=value or 0)
 
     def _refuse_shared_variable(self, variable: Cursor) -> None:
-        if _stored_in("__global", variable):
+        if _stored_in("__global", variable) and not variable.type.is_const_qualified():
             raise NotUnderstood(f"the program-scope variable {variable.spelling}, which work-groups share")
 
     def _reference(self, cursor: Cursor, result: Type) -> Node:
         target = cursor.referenced
-        if target.kind == CursorKind.VAR_DECL:
+        if target.kind == CursorKind.PARM_DECL:
+            result = _decayed(result)
+        elif target.kind == CursorKind.VAR_DECL:
             self._refuse_shared_variable(target)
         if target.data[0] in self._variables:
             number = self._variables[target.data[0]]
@@ -177,14 +200,16 @@ class Tree:
         )
 
     def _member(self, cursor: Cursor, result: Type, base: Node) -> Node:
+        record = base.cursor.type.get_canonical()
         if base.type.kind == "pointer":
+            record = record.get_pointee() if record.kind.name == "POINTER" else record.get_array_element_type()
             base = _dereference(base)
         # By name, because libclang hides the anonymous struct or union that a field may be in.
-        record = base.cursor.type.get_canonical()
-        record = record.get_pointee() if record.kind.name == "POINTER" else record
-        if cursor.spelling and (bits := record.get_offset(cursor.spelling)) >= 0:
-            return Node("member", result, cursor, [base], number=bits // 8)
-        raise NotUnderstood(f"an anonymous member at {libclang.place(cursor.location)}")
+        if not cursor.spelling or (bits := record.get_offset(cursor.spelling)) < 0:
+            raise NotUnderstood(f"an anonymous member at {libclang.place(cursor.location)}")
+        if all(name != cursor.spelling for name, _, _ in base.type.fields):
+            base = Node("member", VOID, cursor, [base])  # as in a union, its value is not followed
+        return Node("member", result, cursor, [base], number=bits // 8)
 
     def _for(self, cursor: Cursor, parts: list[Node]) -> Node:
         *header, body = parts
@@ -207,7 +232,7 @@ class Tree:
             return self._constant(cursor, result)
         if result.name == "void":  # a designated initializer
             return Node("list", result, cursor, parts)
-        if len(parts) > 1:
+        if len(list(cursor.get_children())) > 1:
             return None
         base = parts[0]
         if base.type.kind == "pointer" and result.kind in ("number", "vector"):
@@ -234,6 +259,17 @@ def _stored_in(space: str, variable: Cursor) -> bool:
     """Whether the variable itself, not what it points to, is in this address space."""
     declared = variable.type.get_canonical()
     return bool(declared.get_address_space() == {"__global": 1, "__local": 2}[space])
+
+
+def _decayed(kind: Type) -> Type:
+    """libclang reports a parameter written as an array, and what is computed from it, as that array."""
+    return Type(kind.name, "pointer", 8, 8, element=kind.element) if kind.kind == "array" else kind
+
+
+def _adopt_cases(body: Node) -> None:
+    for statement in body.children if body.kind == "block" else [body]:
+        while statement.kind == "stray case":
+            statement.kind, statement = "case", statement.children[0]
 
 
 def _dereference(pointer: Node) -> Node:

@@ -37,7 +37,7 @@ Edit = tuple[int, int, str]  # start, stop, replacement
 
 
 class NotEditable(Exception):
-    """A macro produces a declaration that the transform would have to change."""
+    """A macro produces a declaration that the transform would change, or hides a restored function."""
 
 
 def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int]) -> list[bytes]:
@@ -50,6 +50,8 @@ def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int]) -> list[bytes]:
 
 
 def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any]) -> str:
+    if re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)})\b", text):
+        raise NotEditable
     source = text.encode()  # libclang counts bytes
     buffers = [index for index, param in enumerate(params) if param.kind == "global"]
     header, edits = _HEADER, _rebase(source, kernel, params, buffers)
@@ -73,7 +75,7 @@ def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarat
 
 
 def _rebase(source: bytes, kernel: "Function", params: tuple[Param, ...], buffers: list[int]) -> list[Edit]:
-    edits, prologue = [], "{"
+    edits, prologue = [], ""
     for index in buffers:
         if name := params[index].name:  # renamed, not assigned to, because the pointer itself may be const
             given = f"tandem_buffer_{index}"
@@ -81,7 +83,11 @@ def _rebase(source: bytes, kernel: "Function", params: tuple[Param, ...], buffer
             prologue += (
                 f" __typeof__({given}) {name} = (__global void *)((__global char *){given} - tandem_base_{index});"
             )
-    return [*edits, (*_literal(source, kernel.body.cursor.extent.start.offset, r"\{"), prologue)]
+    # Floating-point pragmas must stay first in the body.
+    _, opened = _literal(
+        source, kernel.body.cursor.extent.start.offset, r"\{(\s*#\s*pragma\s+(OPENCL|STDC|clang fp).*\n)*"
+    )
+    return [*edits, (opened, opened, prologue)]
 
 
 def _literal(source: bytes, offset: int, pattern: str) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from runtime.access.summary import Term, Type
 OFFSET = "i8"  # the type of a byte offset
 BOOL = "i4"
 
+_MOST_TARGETS = 8  # of one pointer; each branch can double them
 _COMPARISONS = {"<": ("lt", False), ">": ("lt", True), "<=": ("le", False), ">=": ("le", True)}
 _ARITHMETIC = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod",
@@ -130,7 +131,11 @@ class Values:
         if isinstance(then, Pointer) and isinstance(otherwise, Pointer) and then.param == otherwise.param:
             return Pointer(then.param, self.term("select", OFFSET, condition, then.offset, otherwise.offset))
         if isinstance(then, Pointer | Either) and isinstance(otherwise, Pointer | Either):
-            return Either(condition, then, otherwise)
+            either = Either(condition, then, otherwise)
+            if len(list(self.targets(either))) <= _MOST_TARGETS:
+                return either
+            self.escape(either)
+            return LOST
         self.escape(then)
         self.escape(otherwise)
         return None

@@ -1,6 +1,7 @@
 """Checks a call's arguments against the kernel's signature, and finds the arrays that overlap."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from numbers import Integral
 from typing import Any, get_args, get_type_hints
 
@@ -49,6 +50,8 @@ def _check(param: Param, value: Any) -> Argument:
             if getattr(value, field) not in (choices := get_args(get_type_hints(Sampler)[field])):
                 raise InputError(f"a sampler's {field} is one of {', '.join(choices)}")
         return value
+    if value is None and param.kind != "image":
+        return None
     if not isinstance(value, np.ndarray):
         raise InputError(f"it takes a buffer (an array of {param.type.name}), not {describe(value)}")
     if not value.flags.c_contiguous:
@@ -88,8 +91,8 @@ def gather_storages(
 ) -> tuple[tuple[Binding, ...], tuple[NDArray[np.uint8], ...], tuple[int, ...], tuple[int, ...]]:
     """Each buffer argument's place, the storages, their addresses, and the alignment that each needs.
 
-    Arguments that overlap share a storage if one of them is written, so that the kernel sees the
-    same aliasing on every device.
+    Arguments share a storage if they start at one address, or overlap and one of them is written,
+    so that the kernel sees the same aliasing on every device.
     """
     arrays = {i: arg for i, arg in enumerate(args) if isinstance(arg, np.ndarray) and summary.params[i].kind != "image"}
     starts = {index: array.ctypes.data for index, array in arrays.items()}
@@ -102,9 +105,8 @@ def gather_storages(
         reach = max(reach, starts[index] + arrays[index].nbytes)
     groups = []
     for cluster in clusters:
-        groups += (
-            [cluster] if len(cluster) == 1 or any(map(summary.writes, cluster)) else [[index] for index in cluster]
-        )
+        shared = len(cluster) == 1 or any(map(summary.writes, cluster))
+        groups += [cluster] if shared else [list(same) for _, same in groupby(cluster, starts.__getitem__)]
 
     bindings, storages, addresses, alignments = [], [], [], []
     for storage, group in enumerate(sorted(groups, key=min)):

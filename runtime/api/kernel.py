@@ -16,7 +16,7 @@ from runtime.api.signature import read_kernel
 from runtime.api.task import Task
 from runtime.devices.device import Device
 from runtime.errors import InputError
-from runtime.plan.launch import Launch, LocalMemory
+from runtime.plan.launch import Launch, LocalMemory, Sampler
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
 
@@ -88,9 +88,9 @@ class Kernel:
         }
         scalars = tuple((index, arg) for index in self._shaping if isinstance(arg := args[index], bytes))
         sizes = tuple(
-            (index, arg.size if isinstance(arg, LocalMemory) else arg.nbytes)
+            (index, 0 if arg is None else arg.size if isinstance(arg, LocalMemory) else arg.nbytes)
             for index, arg in enumerate(args)
-            if isinstance(arg, LocalMemory | np.ndarray)
+            if not isinstance(arg, bytes | Sampler)
         )
         layout = self._layout(grid, scalars, sizes, bindings, reference)
         launch = Launch(self._source, layout, args, storages, addresses, alignments, images, reference)

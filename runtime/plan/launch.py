@@ -28,8 +28,8 @@ class Sampler:
     filter: Literal["nearest", "linear"] = "nearest"
 
 
-# Bytes for a value, an array for a buffer or an image.
-Argument: TypeAlias = bytes | LocalMemory | Sampler | NDArray[Any]
+# Bytes for a value, an array for a buffer or an image, None for a null pointer.
+Argument: TypeAlias = bytes | LocalMemory | Sampler | NDArray[Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +50,8 @@ class Launch:
         """The transformed kernel's extra arguments, or None if the untouched source will do."""
         layout = self.layout
         starts = {move.storage: move.held.start for move in stage.shared + piece.moves}
-        bases = [
-            starts[b.storage] - b.offset
-            for b in layout.bindings.values()
-            if layout.summary.params[b.param].kind == "global"
-        ]
+        places = [layout.bindings.get(i) for i, param in enumerate(layout.summary.params) if param.kind == "global"]
+        bases = [starts[place.storage] - place.offset if place else 0 for place in places]
         return bases if any(bases) or (layout.summary.sees_launch and piece.chunk != layout.grid.whole) else None
 
 

@@ -58,7 +58,8 @@ def plan_move(layout: Layout, chunk: Chunk, storage: int, limits: Limits) -> Mov
     aligned = outer.aligned(_ALIGN)
     held = span(0 if from_start else aligned.start, min(size, aligned.stop))
     if use.atomic and not whole:
-        return Move(storage, Mode.COMBINE, held, (outer,), (outer,))
+        cells = tuple(outer.aligned(use.atomic.width).clipped(0, size - size % use.atomic.width))
+        return Move(storage, Mode.COMBINE, held, cells, cells)
     if storage in limits.in_place:
         return Move(storage, Mode.IN_PLACE, span(0, size) if size <= limits.largest_allocation else held)
     if layout.must_merge(chunk, storage):
