@@ -7,13 +7,14 @@ from schedulers.contract import Device, Heap, Kind, Placement, Task, View
 
 
 def whole(task: Task, device: Device) -> list[Placement]:
-    return spread(task, [device])
+    return [Placement(task, 0, task.groups, device)]
 
 
 def spread(task: Task, devices: Sequence[Device], start: int = 0, stop: int | None = None) -> list[Placement]:
     """Equal parts of the task, or of a range of its groups, one for each device."""
     count = (task.groups if stop is None else stop) - start
-    devices = devices[:count]
+    if not (devices := devices[:count]):
+        return []
     cuts = [start + count * index // len(devices) for index in range(1, len(devices) + 1)]
     return [Placement(task, a, b, device) for a, b, device in zip([start, *cuts], cuts, devices, strict=False)]
 
@@ -40,6 +41,6 @@ def dispatch(view: View, task: Task, kind: Kind | None = None) -> list[Placement
 
 def top(view: View, heap: Heap, count: int, *kinds: Kind) -> list[Task]:
     """The heap's best tasks that a free device of each of the kinds can run."""
-    if not all(view.free(kind) for kind in kinds):
+    if not (len(heap) and all(view.free(kind) for kind in kinds)):
         return []
     return list(islice((task for task in heap if all(view.free(kind, task) for kind in kinds)), count))

@@ -1,18 +1,19 @@
 """Drives the engine with real devices: one worker thread a device, one timer."""
 
+import itertools
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import wait
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 import schedulers
-from runtime.access.grid import items
+from runtime.access.grid import Chunk, items
 from runtime.api.admission import effective_class
 from runtime.api.kernel import Request
 from runtime.api.loans import Loans
@@ -25,17 +26,26 @@ from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submitted, Woken
 from runtime.errors import RunError
-from runtime.plan.launch import Launch
 from runtime.plan.layout import Layout
 
 KEPT_RECORDS = 10_000
-_SHORT_S = 0.1
+_SHORT_S = 0.1  # a waiting caller may run the chunk
+_TINY_S = 0.001  # the call itself may
 
 
 class _Pending(NamedTuple):
     task: Task
-    launch: Launch
+    request: Request
     borrowed: list[NDArray[Any]]
+
+
+class _Last(NamedTuple):
+    """The latest chunk of some launch of a given shape."""
+
+    device: str
+    whole: bool
+    hints: tuple[int | None, str | None]
+    seconds: float
 
 
 class Dispatcher:
@@ -44,40 +54,49 @@ class Dispatcher:
         self.history: deque[ChunkRecord] = deque(maxlen=KEPT_RECORDS)
         self._devices, self._engine = {device.id: device for device in devices}, engine
         self._workers = Workers(self._devices, self._run)
-        self._short: WeakSet[Layout] = WeakSet()  # launches whose last chunk was
+        self._last: WeakKeyDictionary[Layout, _Last] = WeakKeyDictionary()
         self._pending: dict[int, _Pending] = {}
         self._failed: deque[Task] = deque(maxlen=KEPT_RECORDS)
         self._submitting = threading.RLock()  # tasks reach the engine in the order of their ids
-        self._next_id = 0
+        self._ids = itertools.count()
         self._timers: list[threading.Timer] = []
 
     def submit(self, requests: Sequence[Request]) -> list[Task]:
         """The selector sees the requests together."""
         with self._submitting:
-            tasks, entries = [], []
-            for request in requests:
-                launch, layout = request.launch, request.launch.layout
-                tasks.append(task := Task(self._next_id, self._workers.help_with))
-                self._next_id += 1
-                arrays = {index: arg for index, arg in enumerate(launch.args) if isinstance(arg, np.ndarray)}
-                self._pending[task.id] = _Pending(task, launch, self.loans.borrow(arrays.values()))
-                spans = [
-                    Span(start := array.ctypes.data, start + array.nbytes, layout.summary.writes(index))
-                    for index, array in arrays.items()
-                    if array.nbytes
-                ]
-                partition, _ = effective_class(request, list(self._devices.values()))
-                able = frozenset(self._devices.keys() - request.refused.keys())
-                entries.append(
-                    (
-                        schedulers.Task(
-                            task.id, layout.summary.name, partition, items(layout.grid.whole), layout.groups, able
-                        ),
-                        spans,
-                    )
-                )
-            self._handle(Submitted(entries))
+            tasks = [Task(next(self._ids), self._workers.help_with) for _ in requests]
+            self._handle(Submitted([self._enter(*pair) for pair in zip(tasks, requests, strict=True)]))
             return tasks
+
+    def _enter(self, task: Task, request: Request) -> tuple[schedulers.Task, list[Span]]:
+        layout = request.launch.layout
+        arrays = {index: arg for index, arg in enumerate(request.launch.args) if isinstance(arg, np.ndarray)}
+        self._pending[task.id] = _Pending(task, request, self.loans.borrow(arrays.values()))
+        spans = [
+            Span(start := array.ctypes.data, start + array.nbytes, layout.summary.writes(index))
+            for index, array in arrays.items()
+            if array.nbytes
+        ]
+        partition, _ = effective_class(request, list(self._devices.values()))
+        able = frozenset(self._devices.keys() - request.refused.keys())
+        return schedulers.Task(
+            task.id, layout.summary.name, partition, items(layout.grid.whole), layout.groups, able
+        ), spans
+
+    def run_at_once(self, request: Request) -> Task | None:
+        """Repeat a tiny launch in the calling thread, where it last ran, if the machine is idle.
+
+        Queueing it would take longer than running it.
+        """
+        last = self._last.get(request.launch.layout)
+        if not (last and last.whole and last.seconds < _TINY_S and last.hints == (request.partition, request.pin)):
+            return None
+        with self._submitting:
+            if self._pending or last.device in request.refused:
+                return None
+            task = Task(next(self._ids), self._workers.help_with)
+            self._conclude(task, self._execute(task, request, last.device, request.launch.layout.grid.whole))
+            return task
 
     def drain(self) -> None:
         self._workers.help_with(None)
@@ -104,7 +123,8 @@ class Dispatcher:
         # Devices first: finishing a task wakes the user's thread, which then competes for the GIL.
         for instruction in instructions:
             if isinstance(instruction, schedulers.Placement):
-                self._workers.assign(instruction, self._pending[instruction.task.id].launch.layout in self._short)
+                last = self._last.get(self._pending[instruction.task.id].request.launch.layout)
+                self._workers.assign(instruction, short=last is not None and last.seconds < _SHORT_S)
             elif isinstance(instruction, schedulers.WakeAt):
                 timer = threading.Timer(instruction.time_s - time.perf_counter(), self._handle, [Woken()])
                 timer.daemon = True
@@ -115,30 +135,38 @@ class Dispatcher:
                 self._finish(instruction)
 
     def _run(self, placement: schedulers.Placement) -> None:
-        task, launch, _ = self._pending[placement.task.id]
+        task, request, _ = self._pending[placement.task.id]
+        chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
+        try:
+            error = self._execute(task, request, placement.device.id, chunk)
+        except BaseException:  # Ctrl-C, in a caller that was helping
+            self._handle(ChunkDone(placement, RunError(f"task {task.id} ({placement.task.name}) was interrupted")))
+            raise
+        self._handle(ChunkDone(placement, error))
 
+    def _execute(self, task: Task, request: Request, device: str, chunk: Chunk) -> Exception | None:
         def report(record: ChunkRecord) -> None:
             task.history.append(record)
             self.history.append(record)
 
-        error, start_s = None, time.perf_counter()
+        layout, start_s = request.launch.layout, time.perf_counter()
         try:
-            chunk = launch.layout.chunk(int(placement.start), int(placement.stop))
-            execute(self._devices[placement.device.id], launch, chunk, task.id, report)
-        except Exception as failure:  # it must reach the user, whatever it is, or they would wait for ever
-            error = failure
-        except BaseException:  # Ctrl-C, in a caller that was helping
-            self._handle(ChunkDone(placement, RunError(f"task {task.id} ({placement.task.name}) was interrupted")))
-            raise
-        (self._short.add if time.perf_counter() - start_s < _SHORT_S else self._short.discard)(launch.layout)
-        self._handle(ChunkDone(placement, error))
+            execute(self._devices[device], request.launch, chunk, task.id, report)
+        except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
+            return error
+        hints = (request.partition, request.pin)
+        self._last[layout] = _Last(device, chunk == layout.grid.whole, hints, time.perf_counter() - start_s)
+        return None
 
     def _finish(self, finished: Finished) -> None:
         task, _, borrowed = self._pending[finished.task.id]
         self.loans.give_back(borrowed)
-        if finished.error:
+        self._conclude(task, finished.error)
+        del self._pending[task.id]
+
+    def _conclude(self, task: Task, error: BaseException | None) -> None:
+        if error:
             self._failed.append(task)
-            task.set_exception(finished.error)
+            task.set_exception(error)
         else:
             task.set_result(None)
-        del self._pending[task.id]

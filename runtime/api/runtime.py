@@ -116,6 +116,9 @@ class Runtime:
 
     def start(self, request: Request) -> Task:
         self.check(request)
+        # Only the seed selectors are known to place alike whenever the machine is idle.
+        if self._follows_class and not self._reproducible and (task := self._dispatcher.run_at_once(request)):
+            return task
         self.prepare([request])
         admission.require_device(request, self.hardware)
         return self.submit([request])[0]

@@ -136,7 +136,8 @@ class Receiver:
 
     def receive(self, buffers: dict[int, cl.Buffer], blocks: list[Block]) -> tuple[list[cl.Event], list[Job]]:
         """Returns once the device's buffers are free. The host has the data once the jobs are done."""
-        events, jobs = [], []
+        events: list[cl.Event] = []
+        jobs: list[Job] = []
         reading: deque[tuple[Block, Bytes, list[cl.Event]]] = deque()
 
         def hand_over() -> None:

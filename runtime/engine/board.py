@@ -1,6 +1,5 @@
 """The state that selectors look at: free devices and ready tasks."""
 
-from collections import Counter
 from collections.abc import Sequence
 from numbers import Integral
 
@@ -21,7 +20,7 @@ class Board(ReadyTasks):
         self.now_s = 0.0
         self.largest_items = 0
         self._free = {kind: [device for device in devices if device.kind == kind] for kind in ("cpu", "gpu")}
-        self._queued: Counter[str] = Counter()
+        self._queued: dict[str, int] = {device.id: 0 for device in devices}
         self._unplaced: dict[Task, list[tuple[int, int]]] = {}
 
     def free(self, kind: Kind | None = None, task: Task | None = None) -> list[Device]:
@@ -33,7 +32,7 @@ class Board(ReadyTasks):
 
     @property
     def idle(self) -> bool:
-        return not self._queued.total()
+        return not any(self._queued.values())
 
     def offer(self, task: Task) -> None:
         self._unplaced[task] = [(0, task.groups)]
@@ -50,7 +49,9 @@ class Board(ReadyTasks):
         if not isinstance(task, Task) or device not in self.devices:
             raise BadPlacement(f"returned {placement!r}, which does not hold one of the view's tasks and devices")
         what = f"placed groups {start} to {stop} of task {task.id} ({task.name})"
-        if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= task.groups):
+        if not (
+            isinstance(start, int | Integral) and isinstance(stop, int | Integral) and 0 <= start < stop <= task.groups
+        ):
             raise BadPlacement(f"{what}, which is not a range within its {task.groups} group(s)")
         if device.id not in task.devices:
             raise BadPlacement(f"{what} on {device.id}, but it can run only on {', '.join(sorted(task.devices))}")

@@ -7,6 +7,8 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+_START, _STOP = attrgetter("start"), attrgetter("stop")
+
 
 class Span(NamedTuple):
     """Addresses that a task uses."""
@@ -16,7 +18,7 @@ class Span(NamedTuple):
     written: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class _Segment:
     start: int
     stop: int
@@ -54,14 +56,16 @@ class Dependencies:
 
     def _overlapping(self, span: Span) -> slice:
         return slice(
-            bisect_right(self._segments, span.start, key=attrgetter("stop")),
-            bisect_left(self._segments, span.stop, key=attrgetter("start")),
+            bisect_right(self._segments, span.start, key=_STOP),
+            bisect_left(self._segments, span.stop, key=_START),
         )
 
     def _exactly(self, span: Span) -> list[_Segment]:
         """Segments that together are the span, cutting and adding some as needed."""
         where = self._overlapping(span)
         old = self._segments[where]
+        if not old:
+            self._segments[where] = old = [_Segment(span.start, span.stop, None, set())]
         if len(old) == 1 and (old[0].start, old[0].stop) == (span.start, span.stop):
             return old
         cuts = sorted({span.start, span.stop, *(s.start for s in old), *(s.stop for s in old)})

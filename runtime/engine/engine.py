@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from runtime.engine.board import BadPlacement, Board
 from runtime.engine.dependencies import Dependencies, Span
-from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submitted
+from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submitted, Woken
 from runtime.errors import SelectorError
 from schedulers import Device, Placement, Selector, Task, WakeAt
 
 
-@dataclass
+@dataclass(slots=True)
 class _Open:
     """A task that has not finished."""
 
@@ -40,7 +40,7 @@ class Engine:
         with self._lock:
             self._out = []
             self._board.now_s = now_s = max(now_s, self._board.now_s)
-            if self._wake_s <= now_s:
+            if self._wake_s <= now_s or isinstance(event, Woken):
                 self._wake_s = math.inf
             match event:
                 case Submitted(tasks):

@@ -1,10 +1,10 @@
 """What ran where, and when."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(Struct, frozen=True):
     """A chunk's writes, its kernel or its reads, from OpenCL's profiling events."""
 
     start_s: float
@@ -12,8 +12,7 @@ class Phase:
     busy_s: float  # the commands' own time, without the gaps between them
 
 
-@dataclass(frozen=True)
-class ChunkRecord:
+class ChunkRecord(Struct, frozen=True):
     task: int
     kernel: str
     device: str

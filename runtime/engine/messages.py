@@ -1,38 +1,32 @@
 """Events go into the engine; instructions come out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from runtime.engine.dependencies import Span
 from schedulers import Placement, Task, WakeAt
 
 
-@dataclass(frozen=True)
-class Submitted:
+class Submitted(NamedTuple):
     tasks: Sequence[tuple[Task, Sequence[Span]]]
 
 
-@dataclass(frozen=True)
-class ChunkDone:
+class ChunkDone(NamedTuple):
     placement: Placement
     error: BaseException | None = None
 
 
-@dataclass(frozen=True)
-class Woken:
+class Woken(NamedTuple):
     """The time that a WakeAt named has come."""
 
 
-@dataclass(frozen=True)
-class Cancelled:
+class Cancelled(NamedTuple):
     """Start nothing more of the work submitted so far."""
 
     error: BaseException
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     task: Task
     error: BaseException | None
 

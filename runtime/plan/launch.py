@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from runtime.access.source import Source
@@ -32,8 +33,7 @@ class Sampler:
 Argument: TypeAlias = bytes | LocalMemory | Sampler | NDArray[Any] | None
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
+class Launch(Struct, frozen=True, eq=False):
     source: Source
     layout: Layout
     args: tuple[Argument, ...]

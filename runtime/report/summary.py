@@ -47,7 +47,7 @@ def _row(record: ChunkRecord) -> dict[str, Any]:
         f"{name}_s": record.phases[name].busy_s if name in record.phases else 0.0
         for name in ("write", "kernel", "read")
     }
-    return asdict(record) | busy
+    return msgspec.structs.asdict(record) | busy
 
 
 def to_json(document: object) -> bytes:
