@@ -69,6 +69,39 @@ def test_arrays_are_read_only_while_in_use():
     assert (y[0], y[8], y[16]) == (3, 2, 1)
 
 
+def test_views_of_views_and_foreign_memory_stay_usable():
+    gate = Gate()
+    with Runtime(gate) as rt:
+        saxpy, y, foreign = rt.kernel(SAXPY, "saxpy"), floats(0, 2 * N)[N:], np.from_dlpack(floats(1))
+        saxpy(N, None, foreign, y, 1, N)
+        saxpy(8, None, foreign, part := y[:8], 1, 8)
+        gate.open = True
+    assert y.flags.writeable and part.flags.writeable and foreign.flags.writeable
+    assert (y[0], y[8]) == (2, 1)
+
+
+@pytest.mark.parametrize("tiny_s", [0, 10], ids=["started early", "run in the call"])
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_repeated_launches_take_their_shortcuts_rightly(rt, monkeypatch, tiny_s, device):
+    monkeypatch.setattr("runtime.api.dispatcher._TINY_S", tiny_s)
+    saxpy, x, y = rt.kernel(SAXPY, "saxpy"), floats(1), floats(0)
+    for step in range(1, 6):
+        task = saxpy(N, None, x, y, step, N, device=device)
+        saxpy(N, None, y, x, 0, N, partition=5)
+        rt.wait()
+        assert set(y) == {step * (step + 1) / 2} and y.flags.writeable
+        assert [record.device[:3] for record in task.history] == [device]
+
+
+@pytest.mark.parametrize("partition", [0, 5, 10])
+@pytest.mark.parametrize("size", [(10007,), (2053, 3)])
+def test_prime_sizes(rt, size, partition):
+    source = "__kernel void k(__global int *o, int n) { o[get_global_id(1) * n + get_global_id(0)] += 1; }"
+    out = np.zeros(size, np.int32)
+    rt.kernel(source, "k")(size, None, out, size[0], partition=partition).result()
+    assert (out == 1).all()
+
+
 def test_several_threads_can_submit(rt):
     saxpy, x, y = rt.kernel(SAXPY, "saxpy"), floats(1), floats(0)
     threads = [

@@ -142,6 +142,7 @@ def test_selectors_load_from_a_file_a_module_and_an_entry_point(tandem, write, t
         (["--select", "nowhere:f"], "nowhere"),
         (["--select", "schedulers:nothing"], "has no nothing"),
         (["--select-option", "speed=1"], "speed"),
+        (["--select", "adbias", "--select-option", "threshold=low"], "takes a number"),
         (["--devices", "tpu"], "this machine has"),
         (["--devices", "cpu:999"], "cores"),
         (["--set", "m=1"], "no such param"),

@@ -148,6 +148,11 @@ def test_a_faulty_selector_is_named_and_nothing_hangs(selector, complaint):
     )
 
 
+def test_placing_the_last_task_twice_is_not_overlooked():
+    log = run_to_end(*start(lambda view: whole(view.ready[0], view.devices[0]) * 2, [(5, 1)]), random.Random(0))
+    assert "twice" in str(log[-1].error)
+
+
 def test_a_selector_can_ask_to_be_woken():
     engine, answers = start(lambda view: baseline(view) if view.now_s >= 2 else [WakeAt(2)], [(0, 1)])
     assert answers == [WakeAt(2)]

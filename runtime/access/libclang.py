@@ -30,13 +30,14 @@ def _call(name: str, result: Any, *params: Any) -> Any:
 
 
 def parse(text: str, options: tuple[str, ...], macros: Mapping[str, str | None]) -> Any:
-    standard = [option for option in options if option.startswith("-cl-std=")] or ["-cl-std=CL3.0"]
+    # A version that libclang does not know is for the driver to accept or refuse.
+    standard = [option for option in options if re.fullmatch(r"-cl-std=(CL(1\.[012]|[23]\.0)|CLC\+\+)", option)]
     flags = "-x cl -target x86_64-unknown-linux-gnu -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -w"
     # Drivers built on older compilers accept these, and real kernels rely on that.
     lenient = ["-Wno-int-conversion", "-Wno-implicit-int"]
     return cindex.Index.create().parse(
         _MAIN,
-        [*flags.split(), *lenient, *standard, "-include", _PRELUDE],
+        [*flags.split(), *lenient, "-cl-std=CL3.0", *standard, "-include", _PRELUDE],
         [(_MAIN, text), (_PRELUDE, prelude(macros))],
     )
 

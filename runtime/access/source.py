@@ -57,7 +57,15 @@ def load_source(
     macros = dict(defines or {})
     search, kept = [folder], []
     try:
-        words = iter(shlex.split(options if isinstance(options, str) else " ".join(options)))
+        listed = shlex.split(options) if isinstance(options, str) else options or ()
+        # In a list, only an entry such as "-D N=4" is split: "my folder" is one word.
+        words = iter(
+            [
+                word
+                for entry in listed
+                for word in (shlex.split(entry) if re.match(r"-\S+\s+-|-[DI]\s", entry) else [entry])
+            ]
+        )
     except ValueError as error:
         raise InputError(f"build options {options!r}: {error}") from None
     for word in words:
@@ -71,6 +79,8 @@ def load_source(
     header = "".join(_define(name, value) for name, value in macros.items())
     if isinstance(source, Path):
         return Source(source.name, header + _flatten_file(source, search, ()), tuple(kept))
+    if not isinstance(source, str) or re.fullmatch(r"[^\n;{}]*\.cl", source):
+        raise InputError(f"a source is OpenCL C as a str, or a file as a pathlib.Path, not {source!r:.80}")
     text = source.removeprefix("\ufeff").replace("\r\n", "\n")
     return Source("<source>", header + _flatten(text, "<source>", search, ()), tuple(kept))
 
@@ -87,6 +97,8 @@ def _define(name: str, value: object) -> str:
 def _flatten_file(path: Path, search: list[Path], parents: tuple[Path, ...]) -> str:
     # Only comments can hold bytes that are not UTF-8, so replacing those loses nothing.
     text = read_text(path, errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     return _flatten(text, path.name, [path.parent, *search], (*parents, path.resolve()))
 
 

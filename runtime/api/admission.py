@@ -130,7 +130,7 @@ def _builds(request: Request, devices: Sequence[Device], follows_class: bool) ->
 def _is_staged(launch: Launch, move: Move, device: Device, pieces: int) -> bool:
     if move.mode is not Mode.COPY:
         return move.mode is not Mode.IN_PLACE
-    host = launch.storages[move.storage]
+    host = launch.host(move.storage)
     return any(device.resources.staging.pays_for(host, region, pieces) for region in (move.upload, move.download))
 
 

@@ -13,7 +13,6 @@ from runtime.api.scalars import describe, pack
 from runtime.errors import InputError
 from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
 from runtime.plan.layout import Binding
-from runtime.plan.memory import window
 
 
 def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, object]) -> tuple[Argument, ...]:
@@ -88,8 +87,8 @@ def _check_image(param: Param, array: NDArray[Any]) -> None:
 
 def gather_storages(
     summary: Summary, args: Sequence[Argument]
-) -> tuple[tuple[Binding, ...], tuple[NDArray[np.uint8], ...], tuple[int, ...], tuple[int, ...]]:
-    """Each buffer argument's place, the storages, their addresses, and the alignment that each needs.
+) -> tuple[tuple[Binding, ...], tuple[int, ...], tuple[int, ...]]:
+    """Each buffer argument's place, the storages' addresses, and the alignment that each needs.
 
     Arguments share a storage if they start at one address, or overlap and one of them is written,
     so that the kernel sees the same aliasing on every device.
@@ -108,7 +107,7 @@ def gather_storages(
         shared = len(cluster) == 1 or any(map(summary.writes, cluster))
         groups += [cluster] if shared else [list(same) for _, same in groupby(cluster, starts.__getitem__)]
 
-    bindings, storages, addresses, alignments = [], [], [], []
+    bindings, addresses, alignments = [], [], []
     for storage, group in enumerate(sorted(groups, key=min)):
         first = starts[group[0]]
         members = [Binding(index, storage, starts[index] - first, arrays[index].nbytes) for index in group]
@@ -120,7 +119,6 @@ def gather_storages(
                     f"{param.name} starts {member.offset} bytes into {other}, which this kernel cannot be given"
                 )
         bindings += members
-        storages.append(window(first, max(member.offset + member.nbytes for member in members), args))
         addresses.append(first)
         alignments.append(max(summary.params[index].align for index in group))
-    return tuple(sorted(bindings)), tuple(storages), tuple(addresses), tuple(alignments)
+    return tuple(sorted(bindings)), tuple(addresses), tuple(alignments)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import wait
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,7 +21,7 @@ from runtime.api.loans import Loans
 from runtime.api.task import Task
 from runtime.api.workers import Workers
 from runtime.devices.device import Device
-from runtime.devices.execute import execute
+from runtime.devices.execute import StageRun, execute, start_in_place
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
@@ -37,6 +38,7 @@ class _Pending(NamedTuple):
     task: Task
     request: Request
     borrowed: list[NDArray[Any]]
+    started: StageRun | None
 
 
 class _Last(NamedTuple):
@@ -68,10 +70,13 @@ class Dispatcher:
             self._handle(Submitted([self._enter(*pair) for pair in zip(tasks, requests, strict=True)]))
             return tasks
 
-    def _enter(self, task: Task, request: Request) -> tuple[schedulers.Task, list[Span]]:
+    def _enter(
+        self, task: Task, request: Request, started: StageRun | None = None
+    ) -> tuple[schedulers.Task, list[Span]]:
         layout = request.launch.layout
         arrays = {index: arg for index, arg in enumerate(request.launch.args) if isinstance(arg, np.ndarray)}
-        self._pending[task.id] = _Pending(task, request, self.loans.borrow(arrays.values()))
+        borrowed = self.loans.borrow((array, layout.summary.writes(index)) for index, array in arrays.items())
+        self._pending[task.id] = _Pending(task, request, borrowed, started)
         spans = [
             Span(start := array.ctypes.data, start + array.nbytes, layout.summary.writes(index))
             for index, array in arrays.items()
@@ -83,19 +88,25 @@ class Dispatcher:
             task.id, layout.summary.name, partition, items(layout.grid.whole), layout.groups, able
         ), spans
 
-    def run_at_once(self, request: Request) -> Task | None:
-        """Repeat a tiny launch in the calling thread, where it last ran, if the machine is idle.
+    def repeat(self, request: Request) -> Task | None:
+        """On an idle machine, send a launch where its like last ran whole, without asking the selector first.
 
-        Queueing it would take longer than running it.
+        A tiny one runs in the calling thread, because queueing it would take longer. One that needs
+        no copies starts first, and the books are done while it runs.
         """
-        last = self._last.get(request.launch.layout)
-        if not (last and last.whole and last.seconds < _TINY_S and last.hints == (request.partition, request.pin)):
+        launch, last = request.launch, self._last.get(request.launch.layout)
+        if not (last and last.whole and last.hints == (request.partition, request.pin)):
             return None
         with self._submitting:
             if self._pending or last.device in request.refused:
                 return None
             task = Task(next(self._ids), self._workers.help_with)
-            self._conclude(task, self._execute(task, request, last.device, request.launch.layout.grid.whole))
+            if last.seconds < _TINY_S:
+                self._conclude(task, self._execute(task, request, last.device, launch.layout.grid.whole))
+                return task
+            started = start_in_place(self._devices[last.device], launch, task.id, partial(self._report, task))
+            request.refused |= dict.fromkeys(self._devices.keys() - {last.device}, "it is repeated elsewhere")
+            self._handle(Submitted([self._enter(task, request, started)]))
             return task
 
     def drain(self) -> None:
@@ -135,31 +146,33 @@ class Dispatcher:
                 self._finish(instruction)
 
     def _run(self, placement: schedulers.Placement) -> None:
-        task, request, _ = self._pending[placement.task.id]
+        task, request, _, started = self._pending[placement.task.id]
         chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
         try:
-            error = self._execute(task, request, placement.device.id, chunk)
+            error = self._execute(task, request, placement.device.id, chunk, started)
         except BaseException:  # Ctrl-C, in a caller that was helping
             self._handle(ChunkDone(placement, RunError(f"task {task.id} ({placement.task.name}) was interrupted")))
             raise
         self._handle(ChunkDone(placement, error))
 
-    def _execute(self, task: Task, request: Request, device: str, chunk: Chunk) -> Exception | None:
-        def report(record: ChunkRecord) -> None:
-            task.history.append(record)
-            self.history.append(record)
-
+    def _execute(
+        self, task: Task, request: Request, device: str, chunk: Chunk, started: StageRun | None = None
+    ) -> Exception | None:
         layout, start_s = request.launch.layout, time.perf_counter()
         try:
-            execute(self._devices[device], request.launch, chunk, task.id, report)
+            execute(self._devices[device], request.launch, chunk, task.id, partial(self._report, task), started)
         except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
             return error
         hints = (request.partition, request.pin)
         self._last[layout] = _Last(device, chunk == layout.grid.whole, hints, time.perf_counter() - start_s)
         return None
 
+    def _report(self, task: Task, record: ChunkRecord) -> None:
+        task.history.append(record)
+        self.history.append(record)
+
     def _finish(self, finished: Finished) -> None:
-        task, _, borrowed = self._pending[finished.task.id]
+        task, _, borrowed, _ = self._pending[finished.task.id]
         self.loans.give_back(borrowed)
         self._conclude(task, finished.error)
         del self._pending[task.id]

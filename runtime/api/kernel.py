@@ -80,7 +80,7 @@ class Kernel:
                 arg.copy() if param.const and isinstance(arg, np.ndarray) and not self._loans.writeable(arg) else arg
                 for param, arg in zip(summary.params, args, strict=True)
             )
-        bindings, storages, addresses, alignments = gather_storages(summary, args)
+        bindings, addresses, alignments = gather_storages(summary, args)
         images = {
             index: window(arg.ctypes.data, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             for index, arg in enumerate(args)
@@ -93,8 +93,8 @@ class Kernel:
             if not isinstance(arg, bytes | Sampler)
         )
         layout = self._layout(grid, scalars, sizes, bindings, reference)
-        launch = Launch(self._source, layout, args, storages, addresses, alignments, images, reference)
-        return Request(launch, partition, device, dict(self._refused))
+        launch = Launch(self._source, layout, args, addresses, alignments, images, reference)
+        return Request(launch, partition, device and str(device).lower(), dict(self._refused))
 
     def _new_layout(
         self,

@@ -5,7 +5,15 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def _owner(array: Array) -> int:
+    """All views of one piece of memory have the same."""
+    return id(array.base if isinstance(array.base, np.ndarray) else array)
 
 
 class Loans:
@@ -13,39 +21,51 @@ class Loans:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users: dict[int, int] = {}  # by the id of an array whose flag is to be set again
-        self._overdue: dict[int, list[NDArray[Any]]] = {}  # views, by the id of the base that they wait for
+        self._users: dict[int, dict[int, int]] = {}  # tasks, by the ids of an owner and of an array
+        self._overdue: dict[int, list[Array]] = {}  # views that wait for their owner's flag
 
-    def writeable(self, array: NDArray[Any]) -> bool:
+    def writeable(self, array: Array) -> bool:
         """Whether the array is writeable but for a loan. A view taken of a lent array is born read-only."""
         with self._lock:
-            return self._writeable(array)
+            return array.flags.writeable or _owner(array) in self._users
 
-    def _writeable(self, array: NDArray[Any]) -> bool:
-        return array.flags.writeable or id(array) in self._users or id(array.base) in self._users
-
-    def borrow(self, arrays: Iterable[NDArray[Any]]) -> list[NDArray[Any]]:
-        """Returns the arrays to give back."""
+    def borrow(self, arrays: Iterable[tuple[Array, bool]]) -> list[Array]:
+        """Takes each array with whether the task writes it. Returns those to give back."""
+        taken = []
         with self._lock:
-            taken = [array for array in arrays if self._writeable(array)]
-            for array in taken:
-                self._users[id(array)] = self._users.get(id(array), 0) + 1
-                array.flags.writeable = False
-            return taken
+            for array, written in arrays:
+                lent = self._users.get(owner := _owner(array), {})
+                if id(array) in lent or (lent and (written or array.flags.writeable)) or _can_unlock(array):
+                    self._users[owner] = lent
+                    lent[id(array)] = lent.get(id(array), 0) + 1
+                    array.flags.writeable = False
+                    taken.append(array)
+        return taken
 
-    def give_back(self, arrays: Iterable[NDArray[Any]]) -> None:
+    def give_back(self, arrays: Iterable[Array]) -> None:
         with self._lock:
             for array in arrays:
-                self._users[id(array)] -= 1
-                if not self._users[id(array)]:
-                    del self._users[id(array)]
-                    self._unlock(array)
+                lent = self._users[owner := _owner(array)]
+                lent[id(array)] -= 1
+                if lent[id(array)]:
+                    continue
+                del lent[id(array)]
+                if owner in lent:  # NumPy lets a view be writeable only if its owner is
+                    self._overdue.setdefault(owner, []).append(array)
+                    continue
+                for each in (array, *self._overdue.pop(owner, ())):
+                    with contextlib.suppress(ValueError):  # the user has made the owner read-only meanwhile
+                        each.flags.writeable = id(each) not in lent
+                if not lent:
+                    del self._users[owner]
 
-    def _unlock(self, array: NDArray[Any]) -> None:
-        if id(array.base) in self._users:  # NumPy lets a view be writeable only if its base is
-            self._overdue.setdefault(id(array.base), []).append(array)
-        elif id(array) not in self._users:
-            with contextlib.suppress(ValueError):  # the user has made its base read-only meanwhile
-                array.flags.writeable = True
-            for view in self._overdue.pop(id(array), ()):
-                self._unlock(view)
+
+def _can_unlock(array: Array) -> bool:
+    """NumPy would never again set the flag of an array over some foreign memory, such as DLPack's."""
+    if not array.flags.writeable:
+        return False
+    try:
+        array.flags.writeable = True
+    except ValueError:
+        return False
+    return True

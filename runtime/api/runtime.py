@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -36,12 +37,12 @@ class Runtime:
         memory_cap: int | None = None,
         reproducible: bool = False,
     ) -> None:
-        if memory_cap is not None and memory_cap < 1:
-            raise InputError(f"the memory cap must be a positive number of bytes, not {memory_cap}")
+        if memory_cap is not None and not (isinstance(memory_cap, Integral) and memory_cap > 0):
+            raise InputError(f"the memory cap must be a positive number of bytes, not {memory_cap!r}")
         selector, self.selector = selectors.load_selector(select, select_options or {})
         self._follows_class = isinstance(select, str) and select in selectors.SEEDS
         self._reproducible, self._closed = reproducible, False
-        self.hardware, _ = choose(devices, max(0, int(standin_gpu)), memory_cap)
+        self.hardware, _ = choose(devices, max(0, int(standin_gpu or 0)), memory_cap)
         self.devices = tuple(device.info for device in self.hardware)
         self._dispatcher = Dispatcher(self.hardware, Engine(self.devices, selector, self.selector, reproducible))
         self._kernels: dict[tuple[Source, str], Kernel] = {}
@@ -117,7 +118,7 @@ class Runtime:
     def start(self, request: Request) -> Task:
         self.check(request)
         # Only the seed selectors are known to place alike whenever the machine is idle.
-        if self._follows_class and not self._reproducible and (task := self._dispatcher.run_at_once(request)):
+        if self._follows_class and not self._reproducible and (task := self._dispatcher.repeat(request)):
             return task
         self.prepare([request])
         admission.require_device(request, self.hardware)

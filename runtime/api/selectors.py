@@ -4,8 +4,11 @@ import importlib
 import importlib.metadata
 import inspect
 import runpy
+import sys
 from collections.abc import Mapping
 from functools import partial
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from runtime.errors import InputError
@@ -26,7 +29,12 @@ def load_selector(select: str | Selector, options: Mapping[str, object]) -> tupl
         found: Any = _find(select) if isinstance(select, str) else select
         if inspect.isclass(found):
             found, options = found(**options), {}
-        inspect.signature(found).bind(None, **options)
+        signature = inspect.signature(found)
+        signature.bind(None, **options)
+        for key, value in options.items():
+            default = getattr(signature.parameters.get(key), "default", None)
+            if isinstance(default, int | float) and not isinstance(value, Real):
+                raise InputError(f"option {key} of selector {name} takes a number, not {value!r}")
     except InputError:
         raise
     except Exception as error:
@@ -44,6 +52,8 @@ def _find(name: str) -> object:
             return plugins[name].load()
         known = ", ".join([*SEEDS, *sorted(plugins.names)])
         raise InputError(f"there is no selector {name!r}: give one of {known}, module:attr or file.py:attr")
+    if where.endswith(".py"):  # as for a script, the modules beside it can be imported
+        sys.path.append(str(Path(where).resolve().parent))
     namespace = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
     if attribute not in namespace:
         raise InputError(f"cannot load selector {name}: {where} has no {attribute}")

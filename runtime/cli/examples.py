@@ -34,6 +34,8 @@ def execute(args: argparse.Namespace) -> int:
         for name, path in _examples().items():
             print(f"{_PREFIX}{name:12} {json.loads(path.read_bytes())['description']}")
         return 0
+    if args.folder.is_file():
+        raise InputError(f"{args.folder} is a file, not a folder")
     for name in ("kernels", "kernels.json"):
         if (args.folder / name).exists():
             raise InputError(f"{args.folder / name} exists already")

@@ -80,7 +80,11 @@ def execute(args: argparse.Namespace) -> int:
         ) as rt,
     ):
         startup_s = time.perf_counter() - start_s
-        result = run_job(rt, job, args.seed, args.verify, show_progress if sys.stderr.isatty() else None)
+        try:
+            result = run_job(rt, job, args.seed, args.verify, show_progress if sys.stderr.isatty() else None)
+        except KeyboardInterrupt:  # nothing is written yet, and a running kernel cannot be stopped any other way
+            print("interrupted", file=sys.stderr, flush=True)
+            os._exit(130)
     result.seconds = {"startup": startup_s} | result.seconds
     summary = summaries.summarise(rt, job, result)
     if args.explain:

@@ -27,11 +27,24 @@ from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
 Report = Callable[[ChunkRecord], None]
 
 
-def execute(device: Device, launch: Launch, chunk: Chunk, task: int, report: Report) -> None:
+def start_in_place(device: Device, launch: Launch, task: int, report: Report) -> "StageRun | None":
+    """Start the whole launch without waiting, if nothing must be copied. `execute` then sees it through."""
+    stage, *others = plan_stages(launch.layout, launch.layout.grid.whole, device.limits(launch))
+    if others or len(stage.pieces) > 1 or any(move.mode is not Mode.IN_PLACE for move in stage.pieces[0].moves):
+        return None
+    run = StageRun(device, launch, stage, task, report)
+    run.start_early()
+    return run
+
+
+def execute(
+    device: Device, launch: Launch, chunk: Chunk, task: int, report: Report, started: "StageRun | None" = None
+) -> None:
     """Returns once the results are in host memory. Times are those of `time.perf_counter`."""
     try:
-        for stage in plan_stages(launch.layout, chunk, device.limits(launch)):
-            _StageRun(device, launch, stage, task, report).run()
+        stages = () if started else plan_stages(launch.layout, chunk, device.limits(launch))
+        for run in [started] if started else (StageRun(device, launch, stage, task, report) for stage in stages):
+            run.run()
     except (cl.Error, BuildError, TooLarge, MemoryError) as error:
         raise RunError(f"task {task} ({launch.layout.summary.name}) failed on {device.id}: {error}") from error
 
@@ -53,23 +66,35 @@ class _Flight:
     end_s: float = 0
 
 
-class _StageRun:
+class StageRun:
     """The calling thread uploads and launches; another downloads the earlier pieces meanwhile."""
 
     def __init__(self, device: Device, launch: Launch, stage: Stage, task: int, report: Report) -> None:
         self._device, self._launch, self._stage, self._task, self._report = device, launch, stage, task, report
         self._resources = device.resources
         self._start_s = time.perf_counter()
+        self._early_error: Exception | None = None
         self._shared = self._flight(Piece(stage.pieces[0].chunk, stage.shared), 1)
         self._flights = [self._flight(piece, len(stage.pieces)) for piece in stage.pieces]
         staging = self._resources.staging
         self._sender = Sender(staging, [block for each in (self._shared, *self._flights) for block in each.uploads])
         self._receiver = Receiver(staging, self._resources.down)
 
+    def start_early(self) -> None:
+        """Launch the first piece. An error is kept for `run` to raise."""
+        try:
+            self._upload(self._flights[0], self._resources.queues[0])
+            self._start(self._flights[0], self._resources.queues[0])
+            self._resources.queues[0].flush()
+        except (cl.Error, BuildError) as error:
+            self._early_error = error
+
     def run(self) -> None:
         resources, flights = self._resources, self._flights
         landing: deque[tuple[_Flight, Future[None]]] = deque()
         try:
+            if self._early_error:
+                raise self._early_error
             if self._stage.shared:
                 self._upload(self._shared, resources.queues[0])
                 resources.queues[0].finish()
@@ -79,8 +104,9 @@ class _StageRun:
                     landing[0][1].result()
                     landed, _ = landing.popleft()
                 queue = resources.queues[index % len(resources.queues)]
-                self._upload(flight, queue)
-                self._start(flight, queue)
+                if not flight.events:
+                    self._upload(flight, queue)
+                    self._start(flight, queue)
                 if len(flights) == 1:
                     self._download(flight)
                     landed = flight
@@ -103,7 +129,7 @@ class _StageRun:
         flight, staging = _Flight(piece), self._resources.staging
         for move in piece.moves:
             if move.mode is not Mode.IN_PLACE:
-                host, (send, receive) = self._launch.storages[move.storage], self._handlers(move, piece.chunk)
+                host, (send, receive) = self._launch.host(move.storage), self._handlers(move, piece.chunk)
                 flight.uploads += staging.blocks(move.storage, move.held.start, host, move.upload, send, pieces)
                 flight.downloads += staging.blocks(move.storage, move.held.start, host, move.download, receive, pieces)
         return flight
@@ -111,7 +137,7 @@ class _StageRun:
     def _handlers(self, move: Move, chunk: Chunk) -> tuple[Any, Any]:
         if move.mode is Mode.COPY:
             return None, None
-        host, use = self._launch.storages[move.storage], self._launch.layout.use(chunk)[move.storage]
+        host, use = self._launch.host(move.storage), self._launch.layout.use(chunk)[move.storage]
         return merging.combine(host, use.atomic) if use.atomic else merging.merge(host, move.upload[0], use.unit)
 
     def _upload(self, flight: _Flight, queue: cl.CommandQueue) -> None:
@@ -136,10 +162,11 @@ class _StageRun:
             flight.args if bases is None else launch_arguments(grid, chunk, bases) + flight.args
         ):
             kernel.set_arg(index, arg)
-        offset, size = grid.extent(chunk)
+        flight.events["kernel"] = events = []
         flight.queued_s = time.perf_counter()
-        event = cl.enqueue_nd_range_kernel(queue, kernel, size, grid.local, offset if any(offset) else None)
-        flight.events["kernel"] = [event]
+        for part, local in launch.layout.ranges(chunk, self._device.largest_group):
+            offset, size = grid.extent(part)
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset if any(offset) else None))
 
     def _arguments(self, buffers: dict[int, cl.Buffer]) -> list[Any]:
         launch, context = self._launch, self._resources.context
@@ -157,7 +184,7 @@ class _StageRun:
 
     def _download(self, flight: _Flight) -> None:
         resources = self._resources
-        flight.events["kernel"][0].wait()
+        flight.events["kernel"][-1].wait()
         flight.events["read"], flight.emptying = self._receiver.receive(flight.buffers, flight.downloads)
         for index, array in self._launch.images.items():
             if self._launch.layout.summary.writes(index):

@@ -3,7 +3,7 @@
 import math
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from runtime.engine.board import BadPlacement, Board
@@ -104,17 +104,24 @@ class Engine:
                 task = next(iter(board.ready))
                 raise BadPlacement(f"left every device idle while task {task.id} ({task.name}) was ready")
         except BadPlacement as problem:
-            self._abandon(SelectorError(f"selector {self._name} {problem}"))
+            self._blame(SelectorError(f"selector {self._name} {problem}"))
         except (Exception, SystemExit) as problem:
             frame = traceback.extract_tb(problem.__traceback__)[-1]
             error = SelectorError(f"selector {self._name} raised {problem!r} at {frame.filename}:{frame.lineno}")
             error.__cause__ = problem
-            self._abandon(error)
+            self._blame(error)
+
+    def _blame(self, error: SelectorError) -> None:
+        for placed in self._out:  # these may be the last of the work, and someone must see the error
+            if isinstance(placed, Placement):
+                self._open[placed.task.id].error = error
+        self._abandon(error)
 
     def _ask(self) -> bool:
         """Whether the selector placed anything."""
         placed = False
-        for answer in list(self._selector(self._board) or ()):
+        answers = self._selector(self._board) or ()
+        for answer in list(answers) if isinstance(answers, Iterable) else [answers]:
             if isinstance(answer, Placement):
                 self._board.place(answer)
                 self._open[answer.task.id].running += 1

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from schedulers import Task
 
@@ -29,6 +30,9 @@ class TaskHeap:
 
     def __len__(self) -> int:
         return len(self._tasks)
+
+    def __getitem__(self, rank: int) -> Task:
+        return list(islice(self, rank + 1) if rank >= 0 else self)[rank]
 
     def __iter__(self) -> Iterator[Task]:
         frontier = [(entry, 0) for entry in self._entries[:1]]

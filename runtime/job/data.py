@@ -18,7 +18,7 @@ def open_npy(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} is not a .npy file of plain numbers: {error}") from None
+        raise InputError(f"{path} is not a complete .npy file of plain numbers: {error}") from None
 
 
 def fill(array: NDArray[Any], buffer: Buffer, seed: int) -> None:
@@ -34,9 +34,18 @@ def fill(array: NDArray[Any], buffer: Buffer, seed: int) -> None:
     for start in range(0, flat.size, _BLOCK):
         block = flat[start : start + _BLOCK]
         if contents.kind == "arange":
-            block[:] = contents.first + contents.second * np.arange(start, start + block.size)
+            # Integers wrap around in 64 bits, and so come out right wherever the result fits.
+            first, step = (
+                np.uint64(int(n) % 2**64) if block.dtype.kind in "iu" else n for n in (contents.first, contents.second)
+            )
+            block[:] = first + step * np.arange(
+                start, start + block.size, dtype=np.uint64 if block.dtype.kind in "iu" else float
+            )
         elif block.dtype.kind in "iu":
             block[:] = random.integers(contents.first, contents.second, block.size, block.dtype)
         else:
             unit = random.random(block.size, np.float64 if block.itemsize == 8 else np.float32)
-            block[:] = contents.first + (contents.second - contents.first) * unit
+            below = np.nextafter(
+                *np.array([contents.second, contents.first], block.dtype)
+            )  # rounding must not reach it
+            block[:] = np.minimum(contents.first * (1 - unit) + contents.second * unit, below)

@@ -1,6 +1,7 @@
 """JSON text -> checked structs, with errors that name the place."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +46,6 @@ def convert(document: object, kind: type[T]) -> T:
 def find_file(name: str, folders: Iterable[Path]) -> Path:
     folders = list(dict.fromkeys(folders))
     for folder in folders:
-        if (path := folder / name.replace("\\", "/")).is_file():
+        if os.path.isfile(path := folder / name.replace("\\", "/")):
             return path
-    raise InputError(f"there is no file {name} in {', '.join(map(str, folders))}")
+    raise InputError(f"there is no file {name[:200]} in {', '.join(map(str, folders))}")

@@ -105,4 +105,7 @@ def resolve_params(declared: Mapping[str, str | Number], settings: Mapping[str, 
     for name, expression in declared.items():
         with located(f"--set {name}" if name in settings else f"params.{name}"):
             params[name] = evaluate(settings.get(name, expression), params)
+        # `--set n=1e6` means an integer where the job's own value is one.
+        if isinstance(expression, int) and isinstance(value := params[name], float) and value.is_integer():
+            params[name] = int(value)
     return params

@@ -60,7 +60,7 @@ class Step:
     local: tuple[int, ...] | None = None
     offset: tuple[int, ...] | None = None
     defines: Mapping[str, object] = field(default_factory=dict)
-    options: str = ""
+    options: str | tuple[str, ...] = ""
     partition: int | None = None
     device: str | None = None
 

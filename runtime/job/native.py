@@ -1,6 +1,7 @@
 """Reads Tandem's own job files."""
 
 import contextlib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,6 +63,8 @@ class _Reader:
             raise InputError("a param has the same name")
         dtype = None if entry.dtype is None else _dtype(entry.dtype)
         shape = None if entry.shape is None else self.sizes("shape", entry.shape, 0)
+        if shape and (len(shape) > 32 or max(shape) >= 1 << 62):
+            raise InputError("shape: the limits are 32 dimensions, each below 2**62")
         if entry.file is None:
             if dtype is None or shape is None:
                 raise InputError("a buffer needs a `file`, or a `dtype` and a `shape`")
@@ -80,13 +83,14 @@ class _Reader:
         named = {
             "zeros": Fill("value", 0),
             "ones": Fill("value", 1),
-            "arange": Fill("arange", 0, 1),
             "random": Fill("random", 0, 100 if dtype.kind in "iu" else 1),
         }
+        if isinstance(init, str) and init.lower() == "arange":
+            init = Init(arange=(0, 1))
         if init is None or (isinstance(init, str) and init.lower() in named):
             return named[(init or "zeros").lower()]
         if isinstance(init, str) and init.isidentifier() and init not in self.params:
-            raise InputError(f"{init!r} is neither a param nor one of {', '.join(named)}")
+            raise InputError(f"{init!r} is neither a param nor one of arange, {', '.join(named)}")
         if not isinstance(init, Init):
             return Fill("value", _storable(self.value(init), dtype, shape))
         if (init.random is None) == (init.arange is None):
@@ -94,8 +98,10 @@ class _Reader:
         first, second = (evaluate(each, self.params) for each in init.random or init.arange or ())
         if init.random and not first < second:
             raise InputError(f"the range from {first} up to {second} is empty")
-        last = second - (dtype.kind in "iu") if init.random else first + second * max(0, int(np.prod(shape)) - 1)
+        last = second - (dtype.kind in "iu") if init.random else first + second * max(0, math.prod(shape) - 1)
         _storable([first, last], dtype, (2,))
+        if dtype.kind in "iu" and second != int(second):
+            raise InputError(f"{second} is not a whole number")
         return Fill("random" if init.random else "arange", first, second)
 
     def value(self, given: Any) -> Any:
@@ -142,9 +148,9 @@ class _Reader:
             None if entry.local is None else self.sizes("local", entry.local, 1),
             None if entry.offset is None else self.sizes("offset", entry.offset, 0),
             {name: self.define(value) for name, value in entry.defines.items()},
-            entry.options if isinstance(entry.options, str) else " ".join(entry.options),
+            entry.options if isinstance(entry.options, str) else tuple(entry.options),
             None if entry.partition is None else self.sizes("partition", entry.partition, 0)[0],
-            entry.device and entry.device.lower(),
+            entry.device,
         )
 
 

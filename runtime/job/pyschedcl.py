@@ -66,11 +66,12 @@ def read_spec(path: Path, document: object, settings: Mapping[str, str], search:
 
 def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
     """Each line is `spec.json class dataset`."""
-    resolve_params({}, settings)
+    if settings:
+        raise InputError("--set does not apply to a .task list: each line gives its own class and dataset")
     buffers: dict[str, Buffer] = {}
     steps: list[Step] = []
     for number, line in enumerate(text.splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
+        if not (line := re.sub(r"(^|\s)#.*", "", line)).strip(" \t,;"):
             continue
         with located(f"line {number}"):
             if not (match := re.fullmatch(r"\s*(.+?)[\s,;]+(\d{1,18})[\s,;]+(\d{1,18})[\s,;]*", line)):

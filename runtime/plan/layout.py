@@ -78,6 +78,21 @@ class Layout:
         (first, last), step = chunk[dim], self.granule[dim]
         return narrowed(chunk, dim, first + start * step, min(last, first + stop * step))
 
+    def ranges(self, chunk: Chunk, largest_group: int) -> list[tuple[Chunk, tuple[int, ...] | None]]:
+        """The NDRanges that run a chunk, each with its local size.
+
+        Left to choose, a driver takes a divisor of the size, so a prime would run one work-item at
+        a time. Such a size is launched as a round part and a short tail.
+        """
+        (start, stop), summary = chunk[0], self.summary
+        if self.grid.local or summary.sees_launch or summary.whole_reason or not _awkward(stop - start):
+            return [(chunk, self.grid.local)]
+        width = min(256, 1 << largest_group.bit_length() - 1)
+        cut = stop - (stop - start) % width
+        # One fixed local size for any tail, because PoCL compiles anew for each.
+        tail = (narrowed(chunk, 0, cut, stop), (1,) if len(chunk) == 1 else None)
+        return [(narrowed(chunk, 0, start, cut), (width, 1, 1)[: len(chunk)]), tail][: 1 + (cut < stop)]
+
     def must_merge(self, chunk: Chunk, storage: int) -> bool:
         """Whether copying back all that the chunk may write could undo another chunk's writes."""
         changed = self.use(chunk)[storage].changed
@@ -151,6 +166,11 @@ class Layout:
                 if not apart(first.overwritten, second.overwritten):
                     return f"different work-groups may write the same elements of {name}"
         return ""
+
+
+@lru_cache(maxsize=256)
+def _awkward(size: int) -> bool:
+    return size > 1024 and all(size % width for width in range(32, 257))
 
 
 def _granule(dim: int, size: int) -> int:
