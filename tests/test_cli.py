@@ -71,17 +71,22 @@ def test_profile_dumps_each_chunks_phases(tandem, tmp_path, monkeypatch):
     assert all(row[f"{phase}_s"] > 0 for row in dumps[0]["history"] for phase in ("write", "kernel", "read"))
 
 
-def test_explain_gives_each_buffers_rung_region_and_reason(tandem):
+def test_explain_gives_each_buffers_rung_region_and_reason(tandem, write):
     text = tandem("run", "example:covariance", "--set", "n=64", "--explain").out
     assert "means: proven ranges: writes [0, 128) (surely overwritten" in text
-    assert "matrix: merge" in text and "covariance.cl:" in text
+    assert "matrix: proven ranges: writes [0, 8192), [0, 128) x 64 every 256" in text
+    scatter = one_kernel(write, "o[o[get_global_id(0)]] = 0;", size=2)
+    assert (
+        "o: merge: reads [0, 8); writes [0, 16) (the index of the write at k.cl:1"
+        in tandem("run", scatter, "--explain").out
+    )
     (explained,) = tandem("run", "example:histogram", "--explain", "--json").json["explain"]
     assert [buffer["rung"] for buffer in explained["buffers"]] == ["proven ranges", "combine"]
 
 
-def one_kernel(write, body, buffer=()):
+def one_kernel(write, body, buffer=(), size=1):
     write("k.cl", f"__kernel void k(__global long *o) {{ {body} }}")
-    kernel = {"name": "k", "src": "k.cl", "global": [1], "args": ["o"], "partition": 10}
+    kernel = {"name": "k", "src": "k.cl", "global": [size], "args": ["o"], "partition": 10}
     return write("job.json", {"buffers": {"o": {"dtype": "int64", "shape": [2], **dict(buffer)}}, "kernels": [kernel]})
 
 

@@ -38,7 +38,7 @@ def touched(domain: Domain, offset: Form, width: int) -> tuple[list[Box], bool]:
         return [box], True
     plain, _ = _sweep(offset.const, width, [(c, domain.bounds[v]) for v, c in offset.terms])
     least, most = domain.range(offset)
-    return min(box, plain, key=lambda each: each.nbytes).clipped(least, most + width), False
+    return min(plain, box, key=lambda each: each.nbytes).clipped(least, most + width), False
 
 
 def _sweep(const: int, width: int, axes: list[tuple[int, Bounds]]) -> tuple[Box, bool]:

@@ -1,7 +1,6 @@
-"""Checks a call's arguments against the kernel's signature, and finds the arrays that overlap."""
+"""Checks a call's arguments against the kernel's signature."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from numbers import Integral
 from typing import Any, get_args, get_type_hints
 
@@ -12,7 +11,6 @@ from runtime.access.summary import Param, Summary
 from runtime.api.scalars import describe, pack
 from runtime.errors import InputError
 from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
-from runtime.plan.layout import Binding
 
 
 def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, object]) -> tuple[Argument, ...]:
@@ -83,42 +81,3 @@ def _check_image(param: Param, array: NDArray[Any]) -> None:
     kinds = {"f": "f4 f2 u1 u2 i1 i2", "i": "i1 i2 i4", "ui": "u1 u2 u4"}
     if array.dtype.str[1:] not in kinds.get(param.pixels, " ".join(kinds.values())).split():
         raise InputError(f"the kernel cannot use pixels of {array.dtype}")
-
-
-def gather_storages(
-    summary: Summary, args: Sequence[Argument]
-) -> tuple[tuple[Binding, ...], tuple[int, ...], tuple[int, ...]]:
-    """Each buffer argument's place, the storages' addresses, and the alignment that each needs.
-
-    Arguments share a storage if they start at one address, or overlap and one of them is written,
-    so that the kernel sees the same aliasing on every device.
-    """
-    arrays = {i: arg for i, arg in enumerate(args) if isinstance(arg, np.ndarray) and summary.params[i].kind != "image"}
-    starts = {index: array.ctypes.data for index, array in arrays.items()}
-    clusters: list[list[int]] = []
-    reach = 0
-    for index in sorted(arrays, key=starts.__getitem__):
-        if starts[index] >= reach:
-            clusters.append([])
-        clusters[-1].append(index)
-        reach = max(reach, starts[index] + arrays[index].nbytes)
-    groups = []
-    for cluster in clusters:
-        shared = len(cluster) == 1 or any(map(summary.writes, cluster))
-        groups += [cluster] if shared else [list(same) for _, same in groupby(cluster, starts.__getitem__)]
-
-    bindings, addresses, alignments = [], [], []
-    for storage, group in enumerate(sorted(groups, key=min)):
-        first = starts[group[0]]
-        members = [Binding(index, storage, starts[index] - first, arrays[index].nbytes) for index in group]
-        for member in members:
-            param = summary.params[member.param]
-            if member.offset and (member.offset % param.align or param.kind != "global" or not summary.chunk_source):
-                other = summary.params[group[0]].name
-                raise InputError(
-                    f"{param.name} starts {member.offset} bytes into {other}, which this kernel cannot be given"
-                )
-        bindings += members
-        addresses.append(first)
-        alignments.append(max(summary.params[index].align for index in group))
-    return tuple(sorted(bindings)), tuple(addresses), tuple(alignments)

@@ -73,15 +73,13 @@ class Dispatcher:
     def _enter(
         self, task: Task, request: Request, started: StageRun | None = None
     ) -> tuple[schedulers.Task, list[Span]]:
-        layout = request.launch.layout
-        arrays = {index: arg for index, arg in enumerate(request.launch.args) if isinstance(arg, np.ndarray)}
-        borrowed = self.loans.borrow((array, layout.summary.writes(index)) for index, array in arrays.items())
+        launch, layout = request.launch, request.launch.layout
+        writes = layout.summary.writes
+        borrowed = self.loans.borrow(
+            (arg, writes(i)) for i, arg in enumerate(launch.args) if isinstance(arg, np.ndarray)
+        )
         self._pending[task.id] = _Pending(task, request, borrowed, started)
-        spans = [
-            Span(start := array.ctypes.data, start + array.nbytes, layout.summary.writes(index))
-            for index, array in arrays.items()
-            if array.nbytes
-        ]
+        spans = [Span(address, address + nbytes, writes(param)) for param, address, nbytes in launch.extents if nbytes]
         partition, _ = effective_class(request, list(self._devices.values()))
         able = frozenset(self._devices.keys() - request.refused.keys())
         return schedulers.Task(

@@ -9,16 +9,20 @@ import numpy as np
 
 from runtime.access.grid import Grid
 from runtime.access.source import Source
-from runtime.api.arguments import check_arguments, gather_storages
+from runtime.api.arguments import check_arguments
 from runtime.api.geometry import Sizes, make_grid
 from runtime.api.loans import Loans
 from runtime.api.signature import read_kernel
+from runtime.api.storages import Storages, gather_storages
 from runtime.api.task import Task
 from runtime.devices.device import Device
 from runtime.errors import InputError
-from runtime.plan.launch import Launch, LocalMemory, Sampler
+from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
+
+Scalars = tuple[tuple[int, bytes], ...]  # by parameter
+ByteCounts = tuple[tuple[int, int], ...]
 
 
 @dataclass
@@ -41,7 +45,8 @@ class Kernel:
         self._largest_group = min(device.largest_group for device in devices)
         # Only the arguments that reach an index shape a launch: a new seed or scale needs no new plan.
         self._shaping = self.summary.shaping_params()
-        self._layout = lru_cache(maxsize=64)(self._new_layout)
+        self._layout = lru_cache(maxsize=64)(self._lay_out)  # for arrays of the same sizes
+        self._placed = lru_cache(maxsize=64)(self._place)  # for the very same arrays
 
     def __call__(
         self,
@@ -80,29 +85,29 @@ class Kernel:
                 arg.copy() if param.const and isinstance(arg, np.ndarray) and not self._loans.writeable(arg) else arg
                 for param, arg in zip(summary.params, args, strict=True)
             )
-        bindings, addresses, alignments = gather_storages(summary, args)
-        images = {
-            index: window(arg.ctypes.data, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
-            for index, arg in enumerate(args)
-            if isinstance(arg, np.ndarray) and summary.params[index].kind == "image"
-        }
-        scalars = tuple((index, arg) for index in self._shaping if isinstance(arg := args[index], bytes))
-        sizes = tuple(
-            (index, 0 if arg is None else arg.size if isinstance(arg, LocalMemory) else arg.nbytes)
-            for index, arg in enumerate(args)
-            if not isinstance(arg, bytes | Sampler)
-        )
-        layout = self._layout(grid, scalars, sizes, bindings, reference)
-        launch = Launch(self._source, layout, args, addresses, alignments, images, reference)
+        extents, local_bytes, images = [], [], {}
+        for index, arg in enumerate(args):
+            if isinstance(arg, np.ndarray):
+                extents.append(Extent(index, arg.ctypes.data, arg.nbytes))
+                if summary.params[index].kind == "image":
+                    images[index] = window(extents[-1].address, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
+            elif isinstance(arg, LocalMemory):
+                local_bytes.append((index, arg.size))
+        scalars = tuple([(index, arg) for index in self._shaping if isinstance(arg := args[index], bytes)])
+        layout, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
+        launch = Launch(self._source, layout, args, tuple(extents), addresses, alignments, images, reference)
         return Request(launch, partition, device and str(device).lower(), dict(self._refused))
 
-    def _new_layout(
-        self,
-        grid: Grid,
-        scalars: tuple[tuple[int, bytes], ...],
-        sizes: tuple[tuple[int, int], ...],
-        bindings: tuple[Binding, ...],
-        reference: bool,
+    def _place(
+        self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool
+    ) -> tuple[Layout, Storages]:
+        storages = gather_storages(self.summary, extents)
+        sizes = local_bytes + tuple((extent.param, extent.nbytes) for extent in extents)
+        return self._layout(grid, scalars, sizes, storages.bindings, reference), storages
+
+    def _lay_out(
+        self, grid: Grid, scalars: Scalars, sizes: ByteCounts, bindings: tuple[Binding, ...], reference: bool
     ) -> Layout:
         summary = self.summary.opaque("it is the reference") if reference else self.summary
-        return Layout(summary, grid, dict(scalars), dict(sizes), bindings)
+        null_pointers = dict.fromkeys(range(len(summary.params)), 0)
+        return Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings)

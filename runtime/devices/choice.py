@@ -39,7 +39,9 @@ def choose(
     pieces = _divide(cpus[0], parts, standins) if cpus else []
     gpus += [replace(piece, kind="gpu", in_place=False) for piece in pieces[parts:]]
     every = [
-        Device(f"{each.kind}{n}", each, memory_cap) for kind in (gpus, pieces[:parts]) for n, each in enumerate(kind)
+        Device(f"{each.kind}{n}", each, memory_cap, len(gpus))
+        for kind in (gpus, pieces[:parts])
+        for n, each in enumerate(kind)
     ]
     for name in names:
         if not any(device.matches(name) for device in every):

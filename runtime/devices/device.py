@@ -22,7 +22,7 @@ GPU_LANES = 4  # pieces under way at once: going up, computing, coming down
 class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
-    def __init__(self, id: str, handle: cl.Device, memory_bytes: int) -> None:
+    def __init__(self, id: str, handle: cl.Device, memory_bytes: int, gpus: int) -> None:
         self.context = cl.Context([handle])
         # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
         # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
@@ -34,12 +34,14 @@ class Resources:
         self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id}",) if on_cpu else ())
         self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
         self.pinned = PinnedMemory(self.context, self.down)
-        self.staging = Staging(self.pinned)
+        self.staging = Staging(self.pinned, max(1, gpus))
         self.wrap = lru_cache(maxsize=64)(partial(wrap_host_memory, self.context))
 
 
 class Device:
-    def __init__(self, id: str, found: Found, memory_cap: int | None) -> None:
+    def __init__(self, id: str, found: Found, memory_cap: int | None, gpus: int) -> None:
+        """`gpus` counts the machine's, stand-ins included."""
+        self._gpus = gpus
         self._handle = handle = found.handle
         standin = found.kind == "gpu" and bool(handle.type & cl.device_type.CPU)
         name = handle.name.strip()
@@ -65,7 +67,7 @@ class Device:
     def resources(self) -> Resources:
         if self._resources is None:
             with self._lock:
-                self._resources = self._resources or Resources(self.id, self._handle, self.memory_bytes)
+                self._resources = self._resources or Resources(self.id, self._handle, self.memory_bytes, self._gpus)
         return self._resources
 
     @property

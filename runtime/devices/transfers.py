@@ -27,6 +27,7 @@ SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones f
 LEAST_BLOCK_BYTES = 2 << 20
 DIRECT_BYTES = 6 << 20  # up to here the driver's own copy is as fast
 MOST_THREADS = 14
+ALLOWED_BYTES = 384 << 20
 ON_THE_BUS = 3  # slots of a ring beyond those that the crew works on
 
 # In place of the plain copy between a block of the host array and its packed bytes.
@@ -45,9 +46,12 @@ class Block(NamedTuple):
 class Staging:
     """A device's slots and crew, made when a copy first needs them."""
 
-    def __init__(self, pinned: PinnedMemory) -> None:
+    def __init__(self, pinned: PinnedMemory, sharers: int) -> None:
+        """`sharers` devices divide the allowance of pinned memory."""
         self._pinned, self._lock = pinned, threading.Lock()
-        self.threads = min(MOST_THREADS, usable_cores())
+        self.threads = max(
+            1, min(MOST_THREADS, usable_cores(), ALLOWED_BYTES // (2 * SLOT_BYTES * sharers) - ON_THE_BUS)
+        )
         self.nbytes = 0
         self.rings: list[Bytes] = []  # up, down
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -30,6 +30,14 @@ class Sampler:
     filter: Literal["nearest", "linear"] = "nearest"
 
 
+class Extent(NamedTuple):
+    """Where an array argument lies in host memory."""
+
+    param: int
+    address: int
+    nbytes: int
+
+
 # Bytes for a value, an array for a buffer or an image, None for a null pointer.
 Argument: TypeAlias = bytes | LocalMemory | Sampler | NDArray[Any] | None
 
@@ -38,6 +46,7 @@ class Launch(Struct, frozen=True, eq=False):
     source: Source
     layout: Layout
     args: tuple[Argument, ...]
+    extents: tuple[Extent, ...]
     addresses: tuple[int, ...]  # of the storages
     alignments: tuple[int, ...]  # the address of each must be a multiple of this to be used in place
     images: dict[int, NDArray[Any]]  # by parameter; views that stay writeable

@@ -100,13 +100,18 @@ def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
         return None
     most = min(_MOST_PIECES, layout.cuts(whole.chunk, layout.dim))
     count = min(most, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
+    allowed = traffic * (1 + _MOST_EXTRA_TRAFFIC)
     while count > 1:
         sample = _sample(layout, whole, limits, count, min(count, limits.lanes))
         shared = sum(move.traffic for move in sample.shared)
         # Scaled by work-items, because the middle piece may be a little larger or smaller than the rest.
         own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
-        if own >= _LEAST_PIECE_BYTES and shared + own <= traffic * (1 + _MOST_EXTRA_TRAFFIC):
-            return _filled(layout, whole, limits, count, sample)
+        if 2 * own >= count * _LEAST_PIECE_BYTES and shared + own <= allowed:
+            stage = _filled(layout, whole, limits, count, sample)
+            moves = [move for piece in stage.pieces for move in piece.moves] if stage else []
+            merges = any(move.mode is Mode.MERGE for move in moves)
+            if stage and not merges and shared + sum(move.traffic for move in moves) <= allowed:
+                return stage
         count = count * 2 // 3
     return None
 

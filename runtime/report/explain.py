@@ -76,43 +76,36 @@ def _example(layout: Layout, records: list[ChunkRecord]) -> Chunk:
 
 
 def _buffer(layout: Layout, chunk: Chunk, binding: Binding) -> BufferExplanation:
-    summary, use = layout.summary, layout.use(chunk)[binding.storage]
-    name = summary.params[binding.param].name
+    params, use = layout.summary.params, layout.use(chunk)[binding.storage]
     parts = [f"{verb} {_text(region)}" for verb, region in (("reads", use.read), ("writes", use.written)) if region]
-    region = "; ".join(parts) or "nothing"
+    rung, reason = _rung(layout, chunk, binding)
+    for other in layout.bindings.values():
+        if other.storage == binding.storage and other != binding:
+            reason += f"; it shares memory with {params[other.param].name}"
+    return BufferExplanation(params[binding.param].name, rung, "; ".join(parts) or "nothing", reason)
+
+
+def _rung(layout: Layout, chunk: Chunk, binding: Binding) -> tuple[str, str]:
+    use, loose = layout.use(chunk)[binding.storage], layout.footprint.unbounded(binding.param)
     if layout.whole_reason:
-        return BufferExplanation(name, "whole", region, layout.whole_reason)
-    loose = layout.footprint.unbounded(binding.param)
+        return "whole", layout.whole_reason
     if use.atomic:
-        rung, reason = "combine", f"only atomic {use.atomic.kind} updates at {use.atomic.place}, with unused results"
-    elif layout.must_merge(chunk, binding.storage):
-        writes = [access for access in summary.accesses if access.param == binding.param and access.kind != "read"]
-        scattered = [access for access in writes if access in loose]
-        places = ", ".join(dict.fromkeys(access.place for access in scattered or writes))
-        rung = "merge"
-        reason = (
-            f"the index of the write at {places} cannot be followed"
-            if scattered
-            else f"chunks' writes at {places} may interleave"
-        )
+        return "combine", f"only atomic {use.atomic.kind} updates at {use.atomic.place}, with unused results"
+    if layout.must_merge(chunk, binding.storage):
+        writes = [each for each in layout.summary.accesses if each.param == binding.param and each.kind != "read"]
+        if scattered := [access for access in writes if access in loose]:
+            return "merge", f"the index of the write at {scattered[0].place} cannot be followed"
+        places = dict.fromkeys(access.place for access in writes)
+        return "merge", f"chunks' writes may interleave: {', '.join(places)}"
+    if use.changed:
+        reason = "chunks' writes are disjoint, but may skip elements, so the range is uploaded too"
+    elif use.overwritten:
+        reason = "read, and surely overwritten" if use.read else "surely overwritten, so not uploaded"
     else:
-        rung = "proven ranges"
-        if use.changed:
-            reason = "chunks' writes are disjoint, but may skip elements, so the range is uploaded too"
-        else:
-            reason = (
-                ("read, and surely overwritten" if use.read else "surely overwritten, so not uploaded")
-                if use.written
-                else "only read"
-            )
-        if loose:
-            reason += f"; the index at {loose[0].place} cannot be followed, so its range is wide"
-    others = [
-        summary.params[b.param].name for b in layout.bindings.values() if b.storage == binding.storage and b != binding
-    ]
-    return BufferExplanation(
-        name, rung, region, reason + (f"; it shares memory with {', '.join(others)}" if others else "")
-    )
+        reason = "only read" if use.read else "not used by this chunk"
+    if loose:
+        reason += f"; the index at {loose[0].place} cannot be followed, so its range is wide"
+    return "proven ranges", reason
 
 
 def _text(region: Region) -> str:

@@ -21,7 +21,7 @@ def streaming(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
                 continue
             runs = {"plain": baseline.prepare(workload, rt), "tandem": workload.tandem(rt, device=kind)}
             workload.check(runs)
-            yield f"{name}, 256 MiB, {kind}: {versus(median_seconds(runs, rounds=5))}"
+            yield f"{name}, 256 MiB, {kind}: {versus(median_seconds(runs, rounds=10))}"
     if "gpu" in plain:
         workload = Workload.load("options", {"n": _FLOATS}, rt.empty)
         run = workload.tandem(rt, device="gpu")

@@ -1,0 +1,50 @@
+"""Finds the arrays of a call that must share memory on a device, as they do on the host."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from runtime.access.summary import Summary
+from runtime.errors import InputError
+from runtime.plan.launch import Extent
+from runtime.plan.layout import Binding
+
+
+class Storages(NamedTuple):
+    bindings: tuple[Binding, ...]
+    addresses: tuple[int, ...]
+    alignments: tuple[int, ...]
+
+
+def gather_storages(summary: Summary, extents: tuple[Extent, ...]) -> Storages:
+    """Arguments share a storage if they start at one address, or overlap and one of them is written."""
+    clusters: list[list[Extent]] = []
+    reach = 0
+    for extent in sorted(extents, key=_address):
+        if summary.params[extent.param].kind != "image":
+            if extent.address >= reach:
+                clusters.append([])
+            clusters[-1].append(extent)
+            reach = max(reach, extent.address + extent.nbytes)
+    groups = []
+    for cluster in clusters:
+        written = any(summary.writes(extent.param) for extent in cluster)
+        groups += [cluster] if written else [list(same) for _, same in groupby(cluster, _address)]
+    groups.sort(key=min)  # by parameter, so that like calls get like bindings
+
+    bindings = []
+    for storage, group in enumerate(groups):
+        for index, address, nbytes in group:
+            param, offset = summary.params[index], address - group[0].address
+            if offset and (offset % param.align or param.kind != "global" or not summary.chunk_source):
+                other = summary.params[group[0].param].name
+                raise InputError(f"{param.name} starts {offset} bytes into {other}, which this kernel cannot be given")
+            bindings.append(Binding(index, storage, offset, nbytes))
+    return Storages(
+        tuple(sorted(bindings)),
+        tuple(group[0].address for group in groups),
+        tuple(max(summary.params[extent.param].align for extent in group) for group in groups),
+    )
+
+
+def _address(extent: Extent) -> int:
+    return extent.address
