@@ -77,7 +77,8 @@ def test_a_box_reaches_the_device_and_comes_back(rt, staged, box, first_byte):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transfers, "DIRECT_BYTES", 0 if staged else 1 << 30)
-        patch.setattr(transfers, "LEAST_BLOCK_BYTES", 40)
+        resources.staging.warm()
+        patch.setattr(transfers, "SLOT_BYTES", 40)
         everything = span(first_byte, box.stop)
         copy(np.zeros_like(source), everything, upload=True)
         copy(source, box, upload=True)

@@ -118,11 +118,13 @@ class Runtime:
     def start(self, request: Request) -> Task:
         self.check(request)
         # Only the seed selectors are known to place alike whenever the machine is idle.
-        if self._follows_class and not self._reproducible and (task := self._dispatcher.repeat(request)):
-            return task
-        self.prepare([request])
-        admission.require_device(request, self.hardware)
-        return self.submit([request])[0]
+        task = self._dispatcher.run_here(request) if self._follows_class and not self._reproducible else None
+        if task is None:
+            self.prepare([request])
+            admission.require_device(request, self.hardware)
+            (task,) = self.submit([request])
+        self._dispatcher.repeats.call_returns(request)
+        return task
 
     def _check_open(self) -> None:
         if self._closed:

@@ -27,24 +27,11 @@ from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
 Report = Callable[[ChunkRecord], None]
 
 
-def start_in_place(device: Device, launch: Launch, task: int, report: Report) -> "StageRun | None":
-    """Start the whole launch without waiting, if nothing must be copied. `execute` then sees it through."""
-    stage, *others = plan_stages(launch.layout, launch.layout.grid.whole, device.limits(launch))
-    if others or len(stage.pieces) > 1 or any(move.mode is not Mode.IN_PLACE for move in stage.pieces[0].moves):
-        return None
-    run = StageRun(device, launch, stage, task, report)
-    run.start_early()
-    return run
-
-
-def execute(
-    device: Device, launch: Launch, chunk: Chunk, task: int, report: Report, started: "StageRun | None" = None
-) -> None:
+def execute(device: Device, launch: Launch, chunk: Chunk, task: int, report: Report) -> None:
     """Returns once the results are in host memory. Times are those of `time.perf_counter`."""
     try:
-        stages = () if started else plan_stages(launch.layout, chunk, device.limits(launch))
-        for run in [started] if started else (StageRun(device, launch, stage, task, report) for stage in stages):
-            run.run()
+        for stage in plan_stages(launch.layout, chunk, device.limits(launch)):
+            _StageRun(device, launch, stage, task, report).run()
     except (cl.Error, BuildError, TooLarge, MemoryError) as error:
         raise RunError(f"task {task} ({launch.layout.summary.name}) failed on {device.id}: {error}") from error
 
@@ -66,35 +53,23 @@ class _Flight:
     end_s: float = 0
 
 
-class StageRun:
+class _StageRun:
     """The calling thread uploads and launches; another downloads the earlier pieces meanwhile."""
 
     def __init__(self, device: Device, launch: Launch, stage: Stage, task: int, report: Report) -> None:
         self._device, self._launch, self._stage, self._task, self._report = device, launch, stage, task, report
         self._resources = device.resources
         self._start_s = time.perf_counter()
-        self._early_error: Exception | None = None
         self._shared = self._flight(Piece(stage.pieces[0].chunk, stage.shared), 1)
         self._flights = [self._flight(piece, len(stage.pieces)) for piece in stage.pieces]
         staging = self._resources.staging
         self._sender = Sender(staging, [block for each in (self._shared, *self._flights) for block in each.uploads])
         self._receiver = Receiver(staging, self._resources.down)
 
-    def start_early(self) -> None:
-        """Launch the first piece. An error is kept for `run` to raise."""
-        try:
-            self._upload(self._flights[0], self._resources.queues[0])
-            self._start(self._flights[0], self._resources.queues[0])
-            self._resources.queues[0].flush()
-        except (cl.Error, BuildError) as error:
-            self._early_error = error
-
     def run(self) -> None:
         resources, flights = self._resources, self._flights
         landing: deque[tuple[_Flight, Future[None]]] = deque()
         try:
-            if self._early_error:
-                raise self._early_error
             if self._stage.shared:
                 self._upload(self._shared, resources.queues[0])
                 resources.queues[0].finish()
@@ -104,9 +79,8 @@ class StageRun:
                     landing[0][1].result()
                     landed, _ = landing.popleft()
                 queue = resources.queues[index % len(resources.queues)]
-                if not flight.events:
-                    self._upload(flight, queue)
-                    self._start(flight, queue)
+                self._upload(flight, queue)
+                self._start(flight, queue)
                 if len(flights) == 1:
                     self._download(flight)
                     landed = flight

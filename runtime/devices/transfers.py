@@ -24,8 +24,7 @@ from runtime.devices.discovery import usable_cores
 from runtime.devices.memory import PinnedMemory
 
 SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones fall out of the cache
-LEAST_BLOCK_BYTES = 2 << 20
-DIRECT_BYTES = 6 << 20  # up to here the driver's own copy is as fast
+DIRECT_BYTES = 8 << 20  # up to here the driver's own copy is as fast
 MOST_THREADS = 14
 ALLOWED_BYTES = 384 << 20
 ON_THE_BUS = 3  # slots of a ring beyond those that the crew works on
@@ -76,8 +75,9 @@ class Staging:
             return [Block(storage, first_byte, host, box, False, None) for box in region]
         if not self.nbytes:
             self.warm()
-        limit = min(SLOT_BYTES, max(LEAST_BLOCK_BYTES, total_bytes(region) * pieces // (2 * self.threads) // 8 * 8))
-        return [Block(storage, first_byte, host, part, True, handler) for box in region for part in box.blocks(limit)]
+        return [
+            Block(storage, first_byte, host, part, True, handler) for box in region for part in box.blocks(SLOT_BYTES)
+        ]
 
     def copy(self, block: Block, slot: Bytes, upload: bool) -> Job:
         if block.handler:
