@@ -104,6 +104,13 @@ def test_a_chunk_moves_only_what_it_touches(rt, prefix, body, elements_in, eleme
         ("typedef struct { union { __global int *p; long l; }; } S;", "S s; s.p = out; S t = s; t.p[i] = 1;"),
         ("", "int c = 0;" + "if (in[(i + c) % n] > 256) c++;" * 30 + "if (c == 13 || c == 14) out[i] = 1;"),
         ("", "__global const int *p = n > 0 ? in : out;" + "if (in[i] > *p) p++;" * 30 + "out[i] = *p;"),
+        ("", "((__global int2 *)out)[i].yx.x = i;"),
+        ("", "int c = in[i] & 1; switch (c) { case 0:; __global int *p = out + i; default: if (c == 0) *p = 7; }"),
+        ("", "int j = 0; int2 v = (int2)(-1, 0) ? (j++, (int2)1) : (j++, (int2)2); out[i + j * 256] = v.x;"),
+        (
+            "/* a\n b */ # /* c */ ifdef __ENDIAN_LITTLE__ \\\n\n#define AT n\n#else\n#define AT 0\n#endif",
+            "out[AT + i] = 1;",
+        ),
         ("", "out[as_uchar4(n).y * 256 + i] = 1;"),
         ("", "int j = 0; for (;;) { if (++j > in[i] % 2) break; } out[(j - 1) * n + i] = j;"),
         ("#define FLIP(v) v.yx", "int2 at = (int2)(0, n); int2 other = FLIP(at); out[other.x + i] = 1;"),
@@ -339,6 +346,14 @@ def test_what_cannot_fit_goes_elsewhere_or_is_refused(capped):
     assert {record.device for record in run(capped, source, args, partition=10)} == {"cpu0"}
     with pytest.raises(InputError, match=r"needs [\d,]+ bytes.*has 65,536"):
         capped.kernel(source, "k")((N,), None, *args, device="gpu")
+
+
+def test_one_group_that_cannot_fit_is_found(capped):
+    source = f"{SIGNATURE} {{ {ID} out[(i + 1000) % n] = 1; }}"
+    n = 1 << 20
+    assert [record.device for record in run(capped, source, [numbers(1), numbers(n), n], (n,), partition=10)] == [
+        "cpu0"
+    ]
 
 
 def test_buffers_beyond_the_largest_allocation_are_cut():

@@ -110,7 +110,7 @@ class Expressions(ABC):
             vector = self._place(node.children[0])
             for index in node.children[1:]:
                 self.value(index)
-            if len(node.lanes) == 1 and not vector.partial:
+            if len(node.lanes) == 1 and not (vector.partial or node.children[0].kind == "swizzle"):
                 return self._within(vector, node.lanes[0] * node.type.size, node.type)
             return replace(vector, partial=vector.partial or node.type != vector.type or vector.variable is not None)
         if node.kind == "index" or (node.kind, node.op) == ("unary", "*"):
@@ -213,8 +213,13 @@ class Expressions(ABC):
     def _choose(self, node: Node) -> Value:
         test, then, otherwise = node.children
         condition = self.values.truth(self.value(test))
-        sides = self._branch(condition, lambda: self.value(then), lambda: self.value(otherwise))
-        chosen = None if test.type.kind == "vector" else self.values.select(condition, *sides)
+        if test.type.kind == "vector":  # both sides are evaluated, and each lane takes one
+            self.value(then)
+            self.value(otherwise)
+            return self.values.unknown(node.type)
+        chosen = self.values.select(
+            condition, *self._branch(condition, lambda: self.value(then), lambda: self.value(otherwise))
+        )
         return self.values.unknown(node.type) if chosen is None else chosen
 
     def _branch(self, condition: int, then: Callable[[], Value], otherwise: Callable[[], Value]) -> tuple[Value, Value]:

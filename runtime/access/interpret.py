@@ -155,6 +155,8 @@ class Interpreter(Expressions):
             self._exits, reachable = Exits(), False
             for statement in body.children if body.kind == "block" else [body]:
                 while statement.kind == "case":
+                    for slot in self.state.slots.keys() - entry.slots.keys():  # declared under an earlier label
+                        self.values.escape(self.state.slots[slot])
                     if reachable:
                         self._exits.breaks.append(self.state)
                     self.state = self._forgetting(entry, changing).under(self.values.symbol(BOOL))

@@ -8,6 +8,7 @@ import re
 import struct
 from typing import TYPE_CHECKING, Any
 
+from runtime.access.directives import code_only
 from runtime.access.grid import Chunk, Grid
 from runtime.access.summary import Param
 
@@ -50,7 +51,7 @@ def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int]) -> list[bytes]:
 
 
 def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any]) -> str:
-    if re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)})\b", text):
+    if re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)})\b", code_only(text)):
         raise NotEditable
     source = text.encode()  # libclang counts bytes
     buffers = [index for index, param in enumerate(params) if param.kind == "global"]

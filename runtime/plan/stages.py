@@ -86,11 +86,13 @@ def _sample(layout: Layout, whole: Piece, limits: Limits, count: int, lanes: int
 
 
 def _filled(layout: Layout, whole: Piece, limits: Limits, count: int, sample: Stage) -> Stage | None:
-    if not _fits(sample, limits):
-        return None
-    chunks = (layout.part(whole.chunk, layout.dim, index, count) for index in range(count))
-    stage = sample._replace(pieces=tuple(_piece(layout, chunk, limits, sample.shared) for chunk in chunks))
-    return stage if _fits(stage, limits) else None
+    """The stage with all its pieces, if they all fit."""
+    pieces = []
+    for index in range(count):
+        pieces.append(_piece(layout, layout.part(whole.chunk, layout.dim, index, count), limits, sample.shared))
+        if not _fits(sample._replace(pieces=(pieces[-1],)), limits):
+            return None
+    return sample._replace(pieces=tuple(pieces))
 
 
 def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
@@ -108,9 +110,11 @@ def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
         own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
         if 2 * own >= count * _LEAST_PIECE_BYTES and shared + own <= allowed:
             stage = _filled(layout, whole, limits, count, sample)
-            moves = [move for piece in stage.pieces for move in piece.moves] if stage else []
+            if stage is None:
+                return None
+            moves = [move for piece in stage.pieces for move in piece.moves]
             merges = any(move.mode is Mode.MERGE for move in moves)
-            if stage and not merges and shared + sum(move.traffic for move in moves) <= allowed:
+            if not merges and shared + sum(move.traffic for move in moves) <= allowed:
                 return stage
         count = count * 2 // 3
     return None
@@ -118,9 +122,13 @@ def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
 
 def _streamed(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
     """As few pieces as fit, two at a time."""
-    count, most = 1, layout.cuts(whole.chunk, layout.dim)
+    count, misses, most = 1, 0, layout.cuts(whole.chunk, layout.dim)
     while count < most:
         count = min(most, count * 3 // 2 + 1)
-        if stage := _filled(layout, whole, limits, count, _sample(layout, whole, limits, count, min(2, limits.lanes))):
-            return stage
+        sample = _sample(layout, whole, limits, count, min(2, limits.lanes))
+        if _fits(sample, limits):
+            if stage := _filled(layout, whole, limits, count, sample):
+                return stage
+            if (misses := misses + 1) > 1:  # some pieces are unlike the rest: halving finds them sooner
+                return None
     return None

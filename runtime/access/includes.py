@@ -1,0 +1,107 @@
+"""Writes included files into the text. `#line` keeps the user's own names and line numbers."""
+
+import hashlib
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from runtime.access.directives import Directive, code_only, directives
+from runtime.errors import InputError
+from runtime.files import read_text
+
+MAX_SOURCE_CHARS = 16 << 20
+_MAX_RECURSION = 4  # of a file without a guard into itself
+_OPENING = ("if", "ifdef", "ifndef")
+
+
+class Flattener:
+    """It evaluates no conditions: every include that names a file is written in, whatever its branch."""
+
+    def __init__(self, search: Sequence[Path]) -> None:
+        self._search = search
+        self._open: list[Path] = []
+        # The guards of files that need not be written again, by the branches that enclose this point.
+        self._guarded: ChainMap[Path, str] = ChainMap()
+        self._bodies: dict[str, set[str]] = defaultdict(set)  # of macros, which may name a file
+        self._length = 0
+
+    def file(self, path: Path) -> str:
+        key = path.resolve()
+        if self._guarded.get(key):
+            return ""
+        if self._open.count(key) >= _MAX_RECURSION:
+            return "#error this file includes itself too deeply\n"
+        # Only comments can hold bytes that are not UTF-8, so replacing those loses nothing.
+        text = read_text(path, errors="replace")
+        if "\0" in text:
+            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
+        self._open.append(key)
+        flat = self.text(text, path.name, path.parent, key)
+        self._open.pop()
+        return flat
+
+    def text(self, text: str, label: str, folder: Path, key: Path | None = None) -> str:
+        self._length += len(text)
+        if self._length > MAX_SOURCE_CHARS:
+            raise InputError(f"{label}: with its includes the source is over {MAX_SOURCE_CHARS >> 20} MiB")
+        label, code = re.sub(r'["\\\n]', "_", label), code_only(text)
+        found, outer, once = directives(code), self._guarded, ""
+        if (guard := _guard(code, found)) and key:
+            self._guarded[key] = guard
+        parts, done, inlined = [f'#line 1 "{label}"\n'], 0, False
+        for directive in found:
+            name, rest, start, stop = directive
+            replacement = text[start:stop]
+            if name == "include" and (path := self._find(rest, folder)):
+                replacement, inlined = self.file(path), True
+            elif (name, rest) == ("pragma", "once"):
+                once = f"TANDEM_ONCE_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+                replacement = f"#define {once}" + "\n" * replacement.count("\n")
+                if key:
+                    self._guarded[key] = once
+            elif not (guard and directive in (found[0], found[-1])):
+                self._follow(directive, outer)
+            # A `#line` in a branch that is not taken has no effect, so say it again after each branch.
+            if inlined and name in ("include", "else", "elif", "endif"):
+                line = text.count("\n", 0, stop) + 2
+                replacement += f'\n#line {line} "{label}"'
+            parts += [text[done:start], replacement]
+            done = stop
+        self._guarded = outer
+        flat = "".join([*parts, text[done:], "\n"])
+        return f"#ifndef {once}\n{flat}#endif\n" if once else flat
+
+    def _follow(self, directive: Directive, outermost: ChainMap[Path, str]) -> None:
+        name, rest, _, _ = directive
+        if (name.startswith("el") or name == "endif") and len(self._guarded.maps) > len(outermost.maps):
+            self._guarded = self._guarded.parents
+        if name.startswith("el") or name in _OPENING:
+            self._guarded = self._guarded.new_child()
+        elif name == "define" and len(words := rest.split(None, 1)) == 2:
+            self._bodies[words[0]].add(words[1])
+        elif name == "undef":
+            for guards in self._guarded.maps:
+                guards.update({path: "" for path, guard in guards.items() if guard == rest})
+
+    def _find(self, operand: str, folder: Path) -> Path | None:
+        if len(self._bodies.get(operand, ())) == 1:
+            (operand,) = self._bodies[operand]
+        if not (named := re.match(r'(["<])([^">]+)[">]', operand)):
+            return None
+        folders = [folder, *self._search] if named[1] == '"' else self._search
+        return next((each / named[2] for each in folders if (each / named[2]).is_file()), None)
+
+
+def _guard(code: str, found: list[Directive]) -> str:
+    """The macro of an include guard around the whole text."""
+    if len(found) < 3 or (found[0].name, found[1].name) != ("ifndef", "define"):
+        return ""
+    if found[1].rest.split()[:1] != [found[0].rest] or (code[: found[0].start] + code[found[-1].stop :]).strip():
+        return ""
+    depth = 0
+    for directive in found[:-1]:
+        depth += (directive.name in _OPENING) - (directive.name == "endif")
+        if depth == 0 or (depth == 1 and directive.name.startswith("el")):
+            return ""
+    return found[0].rest
