@@ -111,6 +111,7 @@ def test_a_chunk_moves_only_what_it_touches(rt, prefix, body, elements_in, eleme
             "/* a\n b */ # /* c */ ifdef __ENDIAN_LITTLE__ \\\n\n#define AT n\n#else\n#define AT 0\n#endif",
             "out[AT + i] = 1;",
         ),
+        ("", "bool b = n > 0; int2 m = (int2)b; out[i + 1 + m.x] = 1;"),
         ("", "out[as_uchar4(n).y * 256 + i] = 1;"),
         ("", "int j = 0; for (;;) { if (++j > in[i] % 2) break; } out[(j - 1) * n + i] = j;"),
         ("#define FLIP(v) v.yx", "int2 at = (int2)(0, n); int2 other = FLIP(at); out[other.x + i] = 1;"),

@@ -71,7 +71,10 @@ class Expressions(ABC):
                 return self.values.unknown(node.type)
             case "cast":
                 operand = node.children[0]
-                return self.values.convert(self.value(operand, node.type != VOID), operand.type, node.type)
+                value = self.value(operand, node.type != VOID)
+                if node.type.kind == "vector" and any(part.type.kind == "bool" for part in operand.walk()):
+                    value = None  # `true` may become -1 in a vector, through what looks like a plain cast
+                return self.values.convert(value, operand.type, node.type)
             case "variable" | "index" | "member" | "swizzle":
                 return self._read(node)
             case "unary":
