@@ -248,6 +248,17 @@ def test_the_split_dimension_keeps_regions_contiguous(rt):
         assert [record.size for record in history] == [size, size]
 
 
+def test_a_triangle_and_its_mirror_image_need_no_merge(rt):
+    body = "for (int j = i; j < n; j++) out[i * n + j] = out[j * n + i] = i + j;"
+    layout = (
+        rt.kernel(f"{SIGNATURE} {{ {ID} {body} }}", "k")
+        .request(64, None, [numbers(1), numbers(64, 64), 64], None, 5, None)
+        .launch.layout
+    )
+    assert not layout.must_merge(layout.chunk(0, layout.groups // 2), storage=1)
+    run(rt, f"{SIGNATURE} {{ {ID} {body} }}", [numbers(1), numbers(64, 64), 64], (64,), None)
+
+
 def test_the_interior_of_a_grid_is_not_uploaded_and_its_border_is_kept(rt):
     source = """__kernel void k(__global const int *in, __global int *out, int n) {
         int x = get_global_id(0), y = get_global_id(1), z = get_global_id(2), i = (z * n + y) * n + x;

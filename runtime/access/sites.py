@@ -38,7 +38,8 @@ def touched(domain: Domain, offset: Form, width: int) -> tuple[list[Box], bool]:
         return [box], True
     plain, _ = _sweep(offset.const, width, [(c, domain.bounds[v]) for v, c in offset.terms])
     least, most = domain.range(offset)
-    return min(plain, box, key=lambda each: each.nbytes).clipped(least, most + width), False
+    # Of a rectangle and a sheared box as large, the rectangle is shorter, and easier to tell from others.
+    return min(plain, box, key=lambda each: (each.nbytes, each.stop - each.start)).clipped(least, most + width), False
 
 
 def _sweep(const: int, width: int, axes: list[tuple[int, Bounds]]) -> tuple[Box, bool]:
