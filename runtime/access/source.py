@@ -47,15 +47,7 @@ def load_source(
     macros = dict(defines or {})
     search, kept = [], []
     try:
-        listed = shlex.split(options) if isinstance(options, str) else options or ()
-        # In a list, only an entry such as "-D N=4" is split: "my folder" is one word.
-        words = iter(
-            [
-                word
-                for entry in listed
-                for word in (shlex.split(entry) if re.match(r"-\S+\s+-|-[DI]\s", entry) else [entry])
-            ]
-        )
+        words = iter(_words(options))
     except ValueError as error:
         raise InputError(f"build options {options!r}: {error}") from None
     for word in words:
@@ -74,6 +66,16 @@ def load_source(
         raise InputError(f"a source is OpenCL C as a str, or a file as a pathlib.Path, not {source!r:.80}")
     text = source.removeprefix("\ufeff").replace("\r\n", "\n")
     return Source("<source>", header + flattener.text(text, "<source>", folder), tuple(kept))
+
+
+def _words(options: str | Sequence[str]) -> list[str]:
+    if isinstance(options, str):
+        return shlex.split(options)
+    words = []
+    for entry in options or ():
+        # Only an entry such as "-D N=4" is split: "my folder" is one word.
+        words += shlex.split(entry) if re.match(r"-\S+\s+-|-[DI]\s", entry) else [entry]
+    return words
 
 
 def _define(name: str, value: object) -> str:

@@ -46,10 +46,6 @@ class Param(Struct, frozen=True):
     align: int = 1  # the strictest alignment that the kernel's loads and stores assume
     pixels: str = ""  # how an image's pixels are used: "f", "i" or "ui"
 
-    @property
-    def takes_array(self) -> bool:
-        return self.kind in ("global", "constant", "image")
-
 
 class Term(Struct, frozen=True, array_like=True):
     """One node of an integer expression. `args` are indices into the summary's terms."""

@@ -90,9 +90,9 @@ class Tree:
         return self.functions[key]
 
     def _declaration(self, cursor: Cursor, value: Cursor | None) -> Node:
-        # The address of clang's declaration: macros can put two variables at one location.
         is_param = cursor.kind == CursorKind.PARM_DECL
         shared = not is_param and _stored_in("__local", cursor)  # other work-items change it
+        # The address of clang's declaration: macros can put two variables at one location.
         number = self._variables.setdefault(cursor.data[0], UNFOLLOWED if shared else len(self._variables))
         kind = self.types.of(cursor.type)
         return Node(

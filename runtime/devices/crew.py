@@ -31,7 +31,7 @@ class Job:
 
 
 class Crew:
-    """Not a ThreadPoolExecutor, whose bookkeeping would halve the copies' speed.
+    """Not a ThreadPoolExecutor, whose bookkeeping would run in the copying threads.
 
     A thread that has just copied megabytes has nothing of the interpreter left in its caches, so
     each line of Python that it runs is slow, and it holds the GIL meanwhile.

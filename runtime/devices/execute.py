@@ -13,11 +13,12 @@ import pyopencl as cl
 from runtime.access.grid import Chunk
 from runtime.access.transform import launch_arguments
 from runtime.devices import images, merging
+from runtime.devices.copies import Bytes
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
 from runtime.devices.programs import BuildError
 from runtime.devices.timing import phases
-from runtime.devices.transfers import Block, Receiver, Sender
+from runtime.devices.transfers import Block, Handler, Receiver, Sender
 from runtime.engine.history import ChunkRecord
 from runtime.errors import RunError
 from runtime.plan.launch import Launch, LocalMemory, Sampler
@@ -103,15 +104,16 @@ class _StageRun:
         flight, staging = _Flight(piece), self._resources.staging
         for move in piece.moves:
             if move.mode is not Mode.IN_PLACE:
-                host, (send, receive) = self._launch.host(move.storage), self._handlers(move, piece.chunk)
+                host = self._launch.host(move.storage)
+                send, receive = self._handlers(host, move, piece.chunk)
                 flight.uploads += staging.blocks(move.storage, move.held.start, host, move.upload, send, pieces)
                 flight.downloads += staging.blocks(move.storage, move.held.start, host, move.download, receive, pieces)
         return flight
 
-    def _handlers(self, move: Move, chunk: Chunk) -> tuple[Any, Any]:
+    def _handlers(self, host: Bytes, move: Move, chunk: Chunk) -> tuple[Handler | None, Handler | None]:
         if move.mode is Mode.COPY:
             return None, None
-        host, use = self._launch.host(move.storage), self._launch.layout.use(chunk)[move.storage]
+        use = self._launch.layout.use(chunk)[move.storage]
         return merging.combine(host, use.atomic) if use.atomic else merging.merge(host, move.upload[0], use.unit)
 
     def _upload(self, flight: _Flight, queue: cl.CommandQueue) -> None:

@@ -49,9 +49,7 @@ class Board(ReadyTasks):
         if not isinstance(task, Task) or device not in self.devices:
             raise BadPlacement(f"returned {placement!r}, which does not hold one of the view's tasks and devices")
         what = f"placed groups {start} to {stop} of task {task.id} ({task.name})"
-        if not (
-            isinstance(start, int | Integral) and isinstance(stop, int | Integral) and 0 <= start < stop <= task.groups
-        ):
+        if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= task.groups):
             raise BadPlacement(f"{what}, which is not a range within its {task.groups} group(s)")
         if device.id not in task.devices:
             raise BadPlacement(f"{what} on {device.id}, but it can run only on {', '.join(sorted(task.devices))}")

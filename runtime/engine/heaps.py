@@ -21,9 +21,7 @@ class TaskHeap:
 
     def discard(self, task: Task) -> None:
         self._tasks.pop(task.id, None)
-        if not self._tasks:
-            self._entries.clear()
-        elif len(self._entries) > 2 * len(self._tasks):
+        if len(self._entries) > 2 * len(self._tasks):
             self._entries = sorted(entry for entry in self._entries if entry[1] in self._tasks)
         while self._entries and self._entries[0][1] not in self._tasks:
             heapq.heappop(self._entries)

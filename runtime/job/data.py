@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.errors import InputError
-from runtime.job.model import Buffer
+from runtime.job.model import Buffer, Fill
 
 _BLOCK = 1 << 20  # elements made at a time, so that no temporary is as large as the buffer
 
@@ -34,18 +34,19 @@ def fill(array: NDArray[Any], buffer: Buffer, seed: int) -> None:
     for start in range(0, flat.size, _BLOCK):
         block = flat[start : start + _BLOCK]
         if contents.kind == "arange":
-            # Integers wrap around in 64 bits, and so come out right wherever the result fits.
-            first, step = (
-                np.uint64(int(n) % 2**64) if block.dtype.kind in "iu" else n for n in (contents.first, contents.second)
-            )
-            block[:] = first + step * np.arange(
-                start, start + block.size, dtype=np.uint64 if block.dtype.kind in "iu" else float
-            )
+            block[:] = _sequence(contents, start, block)
         elif block.dtype.kind in "iu":
             block[:] = random.integers(contents.first, contents.second, block.size, block.dtype)
         else:
+            low, high = contents.first, contents.second
             unit = random.random(block.size, np.float64 if block.itemsize == 8 else np.float32)
-            below = np.nextafter(
-                *np.array([contents.second, contents.first], block.dtype)
-            )  # rounding must not reach it
-            block[:] = np.minimum(contents.first * (1 - unit) + contents.second * unit, below)
+            below_high = np.nextafter(*np.array([high, low], block.dtype))  # rounding must not reach it
+            block[:] = np.minimum(low * (1 - unit) + high * unit, below_high)
+
+
+def _sequence(contents: Fill, start: int, block: NDArray[Any]) -> Any:
+    if block.dtype.kind not in "iu":
+        return contents.first + contents.second * np.arange(start, start + block.size, dtype=float)
+    # Integers wrap around in 64 bits, and so come out right wherever the result fits.
+    first, step = (np.uint64(int(number) % 2**64) for number in (contents.first, contents.second))
+    return first + step * np.arange(start, start + block.size, dtype=np.uint64)

@@ -97,9 +97,9 @@ def _filled(layout: Layout, whole: Piece, limits: Limits, count: int, sample: St
 
 def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
     """As many pieces as pay for themselves."""
-    traffic = sum(move.traffic for move in whole.moves)
     if limits.lanes == 1 or layout.groups == 1:
         return None
+    traffic = sum(move.traffic for move in whole.moves)
     most = min(_MOST_PIECES, layout.cuts(whole.chunk, layout.dim))
     count = min(most, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
     allowed = traffic * (1 + _MOST_EXTRA_TRAFFIC)
