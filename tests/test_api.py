@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
@@ -126,6 +127,13 @@ def test_several_threads_can_submit(rt):
         thread.join()
     rt.wait()
     assert set(y) == {60}
+
+
+def test_several_threads_can_ask_about_the_same_macros(rt):
+    programs = rt.hardware[-1].resources.programs
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda _: programs.macros(["NOT_DEFINED", "__ENDIAN_LITTLE__"], ()), range(200)))
+    assert answers == [{"NOT_DEFINED": None, "__ENDIAN_LITTLE__": "1"}] * 200
 
 
 def test_a_finished_task_keeps_no_array_alive(rt):

@@ -1,5 +1,6 @@
 """Building programs for one device, each once."""
 
+import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -27,12 +28,13 @@ class Programs:
         self._context, self._device, self._own_options = context, device, own_options
         self._programs: dict[tuple[str, Sequence[str]], Future[cl.Program]] = {}
         self._kernels: dict[tuple[str, Sequence[str], str], cl.Kernel] = {}
+        self._probing = threading.Lock()
 
     def has(self, text: str, options: tuple[str, ...], name: str) -> bool:
         return (text, options, name) in self._kernels
 
     def kernel(self, text: str, options: tuple[str, ...], name: str) -> cl.Kernel:
-        """Kernel objects are not thread-safe: only the device's worker may set arguments and launch."""
+        """Kernel objects are not thread-safe: one thread at a time may set arguments and launch."""
         key = (text, options, name)
         if key not in self._kernels:
             mine: Future[cl.Program] = Future()
@@ -69,8 +71,9 @@ class Programs:
         """Run a small kernel named `probe`, as one work-item."""
         queue = cl.CommandQueue(self._context, self._device)
         kernel = self.kernel(text, options, "probe")
-        kernel.set_arg(0, buffer)
-        cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
+        with self._probing:  # any thread that reads a kernel may get here
+            kernel.set_arg(0, buffer)
+            cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
         return queue
 
     def macros(self, names: Sequence[str], options: tuple[str, ...]) -> dict[str, str | None]:
