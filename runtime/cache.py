@@ -20,9 +20,12 @@ def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+def folder() -> Path:
+    return Path(os.environ.get("TANDEM_CACHE_DIR") or platformdirs.user_cache_dir("tandem")).absolute()
+
+
 def _path(section: str, key: object) -> Path:
-    root = os.environ.get("TANDEM_CACHE_DIR") or platformdirs.user_cache_dir("tandem")
-    return Path(root, section, digest(msgspec.json.encode(key)).hex())
+    return folder() / section / digest(msgspec.json.encode(key)).hex()
 
 
 def load(section: str, key: object, kind: type[T]) -> T | None:

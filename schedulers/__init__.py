@@ -1,16 +1,18 @@
 """Selectors decide which device runs which part of which kernel. See docs/selectors.md."""
 
-from schedulers.contract import Device, Heap, Placement, Selector, Task, View, WakeAt
-from schedulers.placing import by_class, dispatch, spread, whole
+from schedulers.contract import Device, Estimate, Heap, Placement, Selector, Task, View, WakeAt
+from schedulers.placing import able, by_class, dispatch, spread, whole
 
 __all__ = [
     "Device",
+    "Estimate",
     "Heap",
     "Placement",
     "Selector",
     "Task",
     "View",
     "WakeAt",
+    "able",
     "by_class",
     "dispatch",
     "spread",

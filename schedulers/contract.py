@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 Kind: TypeAlias = Literal["cpu", "gpu"]
 
@@ -42,6 +42,12 @@ class WakeAt:
     """Ask the selector again at this time on the view's clock, even if nothing else happens."""
 
     time_s: float
+
+
+class Estimate(NamedTuple):
+    kernel_s: float
+    copies_s: float  # 0 if the inputs are on the device and the results may stay there
+    finish_s: float  # on the view's clock, counting the device's queue
 
 
 class Heap(Protocol):
@@ -96,6 +102,37 @@ class View(Protocol):
 
     def unplaced(self, task: Task) -> list[tuple[int, int]]:
         """The ranges of a ready task's groups that are still to be placed."""
+
+    @property
+    def urgent(self) -> Heap:
+        """The ready tasks and those that can be queued ahead, longest `path_s` first."""
+
+    def behind(self, task: Task) -> Device | None:
+        """For a task that is not ready yet: the device that has all it waits for, and alone may queue it."""
+
+    def queued(self, device: Device) -> int:
+        """The device's placements that have not ended."""
+
+    def free_s(self, device: Device) -> float:
+        """When the device is expected to have ended them."""
+
+    def measured(self, task: Task, device: Device) -> bool:
+        """Whether the estimates rest on timings. If not, they are a guess from the kernel's source."""
+
+    def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
+        """For these groups, if they were placed there now."""
+
+    def onward_s(self, task: Task, device: Device) -> float:
+        """What later kernels lose by the task's data being there. Negative if moving it there would repay."""
+
+    def path_s(self, task: Task) -> float:
+        """The longest chain of kernels that starts with the task, each on its best device."""
+
+    def price(self, device: Device) -> float:
+        """What a second of the device's time adds to the time of all unplaced work. The prices sum to 1."""
+
+    def beside_s(self, task: Task) -> float:
+        """What the unplaced work outside that chain would take if it could be shared out perfectly."""
 
 
 # Called whenever something has changed, and again until it places nothing.

@@ -6,6 +6,10 @@ from itertools import islice
 from schedulers.contract import Device, Heap, Kind, Placement, Task, View
 
 
+def able(view: View, task: Task) -> list[Device]:
+    return [device for device in view.devices if device.id in task.devices]
+
+
 def whole(task: Task, device: Device) -> list[Placement]:
     return [Placement(task, 0, task.groups, device)]
 

@@ -1,9 +1,11 @@
 """Tandem beside plain PyOpenCL, in one run. docs/benchmarks.md holds the method and the figures."""
 
 import argparse
+import os
+import tempfile
 from pathlib import Path
 
-from benchmarks import analysis, commands, datapath, suite
+from benchmarks import analysis, commands, datapath, launches, learning, suite
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -14,6 +16,11 @@ SECTIONS = {
     "staging": datapath.staging,
     "traffic": datapath.traffic,
     "suite": suite.suite,
+    "between": suite.between,
+    "chain": launches.chain,
+    "scaling": launches.scaling,
+    "coexecution": learning.coexecution,
+    "first": learning.first_runs,
 }
 
 
@@ -22,6 +29,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*SECTIONS, "jobs"], default=[*SECTIONS, "jobs"])
     parser.add_argument("--task", nargs=2, type=Path, metavar=("FILE", "SOURCES"), help="also time a PySchedCL list")
     args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TANDEM_CACHE_DIR"] = folder  # it starts with no timings, and leaves the user's alone
+        run(args)
+
+
+def run(args: argparse.Namespace) -> None:
     with Runtime() as rt:
         for device in rt.hardware:
             print(f"{device.id}: {device.info.name}, {device.units} units ({device.driver})")

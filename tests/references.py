@@ -76,3 +76,17 @@ def covariance(data, means, matrix):
 
 def kmeans(points, centres, labels):
     return {"labels": ((points[:, None, :] - centres[None]) ** 2).sum(axis=2).argmin(axis=1)}
+
+
+def heat(u, next):
+    for _ in range(7):
+        u = stencil(u, None)["next"]
+    return {"u": u}
+
+
+def attention(x, wq, wk, wv, wo, scores, **_):
+    heads, tokens, _ = scores.shape
+    q, k, v = ((x @ w).reshape(tokens, heads, -1).swapaxes(0, 1) for w in (wq, wk, wv))
+    weights = np.exp(q @ k.swapaxes(1, 2) / math.sqrt(q.shape[-1]))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return {"y": (weights @ v).swapaxes(0, 1).reshape(tokens, -1) @ wo}

@@ -13,7 +13,6 @@ import pyopencl.cltypes
 import pytest
 
 from runtime import InputError, LocalMemory, RunError, Runtime, SelectorError
-from runtime.api import repeats
 from schedulers import WakeAt
 from schedulers.baseline import baseline
 from tests.conftest import ROOT
@@ -80,30 +79,6 @@ def test_views_of_views_and_foreign_memory_stay_usable():
         gate.open = True
     assert y.flags.writeable and part.flags.writeable and foreign.flags.writeable
     assert (y[0], y[8]) == (2, 1)
-
-
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_a_launch_that_is_always_waited_for_runs_within_the_call(rt, monkeypatch, device):
-    for limit, seconds in (("TINY_S", 0), ("SHORT_S", 60), ("AT_ONCE_S", 60)):
-        monkeypatch.setattr(repeats, limit, seconds)
-    saxpy, x, y = rt.kernel(SAXPY, "saxpy"), floats(1), floats(0)
-    for step in range(1, 6):
-        task = saxpy(N, None, x, y, step, N, device=device)
-        assert step == 1 or task.done()
-        task.result()
-        rt.wait()
-        assert set(y) == {step * (step + 1) / 2} and y.flags.writeable
-        assert [record.device[:3] for record in task.history] == [device]
-
-
-def test_a_launch_whose_loop_may_now_be_long_is_queued(rt):
-    kernel = rt.kernel(
-        "__kernel void k(__global float *o, int n) { float v = *o; while (n--) v = sin(v); *o = v; }", "k"
-    )
-    brief, lengthy = (kernel.request(1, None, [floats(), n], None, None, None) for n in (1, 10**9))
-    seen = repeats.Repeats()
-    seen.ran_whole(brief, "cpu0", 0)
-    assert (seen.device_for(brief), seen.device_for(lengthy)) == ("cpu0", None)
 
 
 @pytest.mark.parametrize("partition", [0, 5, 10])

@@ -24,8 +24,19 @@ AWKWARD = {
     "reduction": {"n": 5000},
     "histogram": {"n": 50021},
     "covariance": {"n": 45, "samples": 70},
+    "heat": {"n": 13, "ny": 9, "nz": 21, "steps": 7},
+    "attention": {"tokens": 37, "heads": 3, "width": 11},
     "kmeans": {"n": 2003, "k": 7, "dims": 5},
 }
+
+
+def with_class(entries, partition):
+    return tuple(
+        replace(each, body=with_class(each.body, partition))
+        if hasattr(each, "body")
+        else replace(each, partition=partition)
+        for each in entries
+    )
 
 
 def test_every_job_has_a_reference():
@@ -42,7 +53,7 @@ def test_matches_numpy(rt, name, partition):
     widened = {key: array.astype(float) if array.dtype.kind == "f" else array for key, array in inputs.items()}
     expected = getattr(references, name)(**widened)
 
-    result = run_job(rt, replace(job, steps=tuple(replace(step, partition=partition) for step in job.steps)), seed=3)
+    result = run_job(rt, replace(job, steps=with_class(job.steps, partition)), seed=3)
 
     assert {record.device[:3] for record in result.history} == {0: {"cpu"}, 6: {"cpu", "gpu"}, 10: {"gpu"}}[partition]
     assert result.outputs.keys() == expected.keys()

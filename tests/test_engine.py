@@ -10,8 +10,10 @@ import pytest
 
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
-from runtime.engine.messages import Cancelled, ChunkDone, Finished, Submitted, Woken
+from runtime.engine.estimates import Work
+from runtime.engine.messages import Cancelled, ChunkDone, Finished, Submission, Submitted, Woken
 from runtime.errors import SelectorError
+from runtime.simulate.model import DescribedLink, DescribedTiming
 from schedulers import Device, Placement, Task, WakeAt, whole
 from schedulers.adbias import adbias
 from schedulers.baseline import baseline
@@ -28,8 +30,10 @@ def start(selector, tasks, devices=None, spans=None, **options):
     devices = devices or machine()
     ids = frozenset(device.id for device in devices)
     made = [Task(n, f"k{n}", partition, items, 10, ids) for n, (partition, items) in enumerate(tasks)]
-    engine = Engine(devices, selector, "mine", **options)
-    return engine, engine.handle(Submitted([(task, spans[task.id] if spans else ()) for task in made]), 0)
+    engine = Engine(devices, {id: DescribedLink(id, 1e9) for id in ids}, selector, "mine", **options)
+    works = [Work((), DescribedTiming(dict.fromkeys(ids, task.items / 1000))) for task in made]
+    submissions = [Submission(task, spans[task.id] if spans else (), works[task.id]) for task in made]
+    return engine, engine.handle(Submitted(submissions), 0)
 
 
 def placed(instructions):

@@ -30,7 +30,7 @@ def spec(write):
 
 def test_a_spec_runs_and_its_generated_buffer_is_grown(tandem, spec, tmp_path):
     options = ["--source-path", tmp_path / "sources", "--standin-gpu", "--out", tmp_path / "out", "--json", "--verify"]
-    result = tandem("run", spec, "--set", "dataset=2048", *options)
+    result = tandem("run", spec, "--set", "dataset=2048", "--select", "baseline", *options)
     assert result.status == 0 and len({row["device"] for row in result.json["history"]}) > 1
     assert "in was grown from 2048 to 2051" in result.json["notes"][0]
     np.testing.assert_array_equal(np.load(tmp_path / "out/shift_arg1.npy"), np.full(2048, 2048))
@@ -41,7 +41,8 @@ def test_a_spec_runs_and_its_generated_buffer_is_grown(tandem, spec, tmp_path):
     ["shift.json 0 512\nshift.json 10 256", "\ufeff# title\r\n\r\nshift.json\t0\t512\r\nshift.json,10,256\r\n\r\n"],
 )
 def test_a_task_list_gives_each_line_its_class_and_dataset(tandem, spec, write, tmp_path, text):
-    result = tandem("run", write("list.task", text), "--source-path", tmp_path / "sources", "--standin-gpu", "--json")
+    options = ["--source-path", tmp_path / "sources", "--standin-gpu", "--select", "baseline", "--json"]
+    result = tandem("run", write("list.task", text), *options)
     rows = sorted((row["task"], row["device"][:3], row["size"]) for row in result.json["history"])
     assert rows == [(0, "cpu", [512]), (1, "gpu", [256])]
 

@@ -332,7 +332,7 @@ CAP = 64 << 10
 
 @pytest.fixture(scope="module")
 def capped():
-    with Runtime(standin_gpu=True, memory_cap=CAP) as runtime:
+    with Runtime("baseline", standin_gpu=True, memory_cap=CAP) as runtime:
         yield runtime
 
 
@@ -369,7 +369,7 @@ def test_one_group_that_cannot_fit_is_found(capped):
 
 
 def test_buffers_beyond_the_largest_allocation_are_cut():
-    with Runtime(standin_gpu=True) as runtime:
+    with Runtime("baseline", standin_gpu=True) as runtime:
         for device in runtime.hardware:
             device.largest_allocation = 4096
         history = run(runtime, f"{SIGNATURE} {{ {ID} out[i] += in[i]; }}", [numbers(8192), numbers(8192), N], (8192,))

@@ -67,16 +67,15 @@ def test_a_box_reaches_the_device_and_comes_back(rt, staged, box, first_byte):
     buffer = resources.buffers.take(box.stop - first_byte)
 
     def copy(host, region, upload):
-        blocks = resources.staging.blocks(0, first_byte, host, (region,), None, pieces=1)
-        sender = transfers.Sender(resources.staging, blocks if upload else [])
-        events = [sender.send(resources.down, buffer, block) for block in blocks if upload]
-        _, jobs = transfers.Receiver(resources.staging, resources.down).receive({0: buffer}, [] if upload else blocks)
-        for waitable in chain(jobs, *events):
+        blocks = resources.staging.blocks(0, first_byte, host, (region,), staged)
+        resources.sender.announce(blocks if upload else [])
+        events = [resources.sender.send(resources.up, buffer, block) for block in blocks if upload]
+        reads, jobs = resources.receiver.receive(resources.down, {0: buffer}, [] if upload else blocks)
+        for waitable in chain(jobs, reads, *events):
             waitable.wait()
         return host
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfers, "DIRECT_BYTES", 0 if staged else 1 << 30)
         resources.staging.warm()
         patch.setattr(transfers, "SLOT_BYTES", 40)
         everything = span(first_byte, box.stop)

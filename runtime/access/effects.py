@@ -1,5 +1,7 @@
 """What a kernel does to the world outside it, gathered while the interpreter walks it."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from runtime.access.summary import Access, AccessKind, Param, Summary
@@ -15,12 +17,16 @@ class Effects:
         self.whole_reason = ""
         self.sees_groups = any(param.kind == "local" for param in params)
         self.sees_launch = False
-        self.heavy = False
+        self.loop: tuple[int, ...] = ()  # the path into the body of the innermost loop being walked
+        self._operations: Counter[tuple[int, ...]] = Counter()
         self._volatile: dict[int, str] = {}
         self._lost_align = 1
 
     def keep_whole(self, reason: str) -> None:
         self.whole_reason = self.whole_reason or reason
+
+    def count(self, operations: int) -> None:
+        self._operations[self.loop] += operations
 
     def may_be_global(self, pointer: Value) -> bool:
         return any(
@@ -95,7 +101,7 @@ class Effects:
             whole_reason=self.whole_reason,
             sees_groups=self.sees_groups,
             sees_launch=self.sees_launch,
-            heavy=self.heavy,
+            operations=tuple(self._operations.items()),
         )
 
     def _check_sharing(self, index: int, accesses: list[Access]) -> None:

@@ -64,6 +64,7 @@ class Expressions(ABC):
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise NotUnderstood("more code than the analysis will inline")
+        self.effects.count(node.kind in ("binary", "update", "unary", "index"))
         match node.kind:
             case "constant":
                 return self.values.constant(node.number, node.type.dtype)

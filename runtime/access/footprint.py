@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,11 @@ from runtime.access.sites import extreme_offset, touched
 from runtime.access.summary import Access, Summary
 
 _UNBOUNDED_BYTES = 1 << 31  # a bound this high is more likely the range of an int than a real size
+_UNBOUNDED_TRIPS = (1 << 31) - 1
+_GUESSED_TRIPS = 16
+_GUESSED_OPERATIONS = 200
+
+Reach = Callable[[tuple[int, ...]], Evaluator | None]  # the work-items that get along a path, if any do
 
 
 class Touch(NamedTuple):
@@ -47,7 +52,9 @@ class Footprint:
         # A kernel that cannot tell its work-groups apart is simpler to see as single work-items.
         self._grid = grid if summary.sees_groups else grid._replace(local=None)
         self._groups = self._start(grid.whole).group_variables
-        self._sites = self._locate(list(summary.accesses), grid.whole)
+        reach = self._paths(grid.whole)
+        self._sites = self._locate(list(summary.accesses), grid.whole, reach)
+        self.operations = self._operations(reach)  # of one work-item, roughly
 
     def touches(self, chunk: Chunk) -> Iterator[Touch]:
         """Each box lies within its buffer."""
@@ -97,9 +104,9 @@ class Footprint:
                     domain.propagate()
                     yield Site(domain, site.offset, site.members, False)
         if again := [access for site in self._sites if site.rough for access, _ in site.members]:
-            yield from self._locate(again, chunk)
+            yield from self._locate(again, chunk, self._paths(chunk))
 
-    def _locate(self, accesses: list[Access], chunk: Chunk) -> list[Site]:
+    def _paths(self, chunk: Chunk) -> Reach:
         reached: dict[tuple[int, ...], Evaluator | None] = {(): self._start(chunk)}
 
         def reach(path: tuple[int, ...]) -> Evaluator | None:
@@ -108,6 +115,20 @@ class Footprint:
                 reached[path] = before and before.assuming(path[-1], afresh=True)
             return reached[path]
 
+        return reach
+
+    def _operations(self, reach: Reach) -> int:
+        terms, total = self._summary.terms, 1 if self._summary.understood else _GUESSED_OPERATIONS
+        for path, count in self._summary.operations:
+            with contextlib.suppress(Empty, RecursionError):
+                if evaluator := reach(path):
+                    counters = [terms[step].args[0] for step in path if terms[step].op == "loop"]
+                    spans = [evaluator.domain.box(evaluator.value(counter)) for counter in counters]
+                    trips = [high - low + 1 for low, high in spans]
+                    total += count * math.prod(each if each < _UNBOUNDED_TRIPS else _GUESSED_TRIPS for each in trips)
+        return total
+
+    def _locate(self, accesses: list[Access], chunk: Chunk, reach: Reach) -> list[Site]:
         sites: dict[object, Site] = {}
         for access in accesses:
             try:

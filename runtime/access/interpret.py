@@ -99,7 +99,7 @@ class Interpreter(Expressions):
         return True
 
     def _loop(self, test: Node, step: Node, body: Node) -> None:
-        self.effects.heavy = True
+        enclosing = self.effects.loop
         entry, outer, jumps = self.state, self._exits, _jumps(body)
         changing = self._assigned([test, step, body])
         accesses = dict(self.effects.accesses)
@@ -112,6 +112,7 @@ class Interpreter(Expressions):
             tested, steps = self.state, {}
             self._exits.breaks.append(tested)
             self.state = tested.under(self.values.term("loop", BOOL, counter, condition))
+            self.effects.loop = self.state.path
             if jumps & {"break", "return"}:  # an earlier iteration may have left
                 self.state.path += (self.values.symbol(BOOL),)
             if self._run(body):
@@ -124,7 +125,7 @@ class Interpreter(Expressions):
                 break
             self.effects.accesses = dict(accesses)
         outer.returns += self._exits.returns
-        self._exits = outer
+        self._exits, self.effects.loop = outer, enclosing
         self._leave(entry, changing, "return" in jumps)
         trips = self.values.term("trips", OFFSET, counter, condition)
         for slot, (current, amount) in steps.items():

@@ -80,15 +80,16 @@ class Summary(Struct, frozen=True):
     whole_reason: str = ""  # why the kernel must not be split, if so
     sees_groups: bool = True  # the result may depend on the local size
     sees_launch: bool = True  # calls a work-item function that a global offset does not restore
-    heavy: bool = True  # has a loop or calls costly mathematics
+    operations: tuple[tuple[tuple[int, ...], int], ...] = ()  # a rough count for each loop body, by its path
     chunk_source: str = ""  # the source after `transform`; empty if it cannot be edited
 
     def writes(self, index: int) -> bool:
         return index in self.written
 
     def shaping_params(self) -> list[int]:
-        """The value parameters that some access depends on."""
+        """The value parameters that some access or the length of some loop depends on."""
         reached = {term for access in self.accesses for term in (access.offset, *access.path)}
+        reached.update(term for path, _ in self.operations for term in path)
         waiting = list(reached)
         while waiting:
             new = set(self.terms[waiting.pop()].args) - reached
@@ -103,6 +104,7 @@ class Summary(Struct, frozen=True):
             params=tuple(replace(param, align=WIDEST_LOAD) for param in self.params),
             terms=(),
             accesses=(),
+            operations=(),
             written=frozenset(i for i, param in enumerate(self.params) if param.kind in ("global", "image")),
             understood=False,
             whole_reason=reason,

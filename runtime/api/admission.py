@@ -1,25 +1,34 @@
 """All that happens between a call and the engine: the last checks, the class, and the builds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from runtime.access.grid import items
-from runtime.api.kernel import Request
+from runtime.access.boxes import total_bytes
+from runtime.api.common import Common
 from runtime.api.loans import Loans
+from runtime.api.request import Request
 from runtime.api.signature import build_failure
 from runtime.devices.device import Device
 from runtime.devices.discovery import usable_cores
+from runtime.devices.holdings import limits_for
 from runtime.devices.programs import BuildError
+from runtime.devices.transfers import staging_pays
+from runtime.engine.estimates import Link, cost_of, effective_class
 from runtime.errors import InputError
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import TooLarge, plan_stages
+from schedulers.eft import SPLIT_S
+from schedulers.probing import SHORT_S
 
-_WORTH_A_GPU = 4096  # work-items
+_USELESS = 16  # times slower than the best device, and not worth a build
 
+# What the selector is known to do with a launch on an idle machine.
+Policy: TypeAlias = Literal["earliest", "by class", "unknown"]
 Build = tuple[Device, str, bool]  # a program's text, and whether it will need staging buffers
 
 
@@ -36,8 +45,8 @@ def check(request: Request, devices: Sequence[Device], loans: Loans) -> None:
             f"{overrun.access.place} {verb} {param.name}[{last // param.type.size}], out of bounds: "
             f"{param.name} has {size // param.type.size} elements of {param.type.name}"
         )
-    for index, arg in enumerate(launch.args):
-        if isinstance(arg, np.ndarray) and not loans.writeable(arg) and summary.writes(index):
+    for index in summary.written:
+        if isinstance(arg := launch.args[index], np.ndarray) and not loans.writeable(arg):
             raise InputError(f"it may write to {summary.params[index].name}, but that array is read-only")
     if request.pin is not None and not any(device.matches(request.pin) for device in devices):
         raise InputError(f"it is pinned to {request.pin!r}, but the devices are {', '.join(d.id for d in devices)}")
@@ -72,31 +81,15 @@ def _unfit(request: Request, device: Device) -> str:
     return ""
 
 
-def effective_class(request: Request, devices: Sequence[Device]) -> tuple[int, str]:
-    """The partition class that selectors see, and why."""
-    layout = request.launch.layout
-    kinds = {device.info.kind for device in devices if device.id not in request.refused}
-    if len(kinds) == 1:
-        return (10, "only GPUs can run it") if "gpu" in kinds else (0, "only CPUs can run it")
-    if request.partition is None:
-        if layout.summary.heavy and items(layout.grid.whole) >= _WORTH_A_GPU:
-            return 10, "no class was given, and it has many work-items with loops or costly functions"
-        return 0, "no class was given, and it does too little to repay copying its data"
-    if layout.groups == 1 and 0 < request.partition < 10:
-        return 10 * (request.partition >= 5), f"it must run whole, and class {request.partition} leans that way"
-    return int(request.partition), "as given"
-
-
-def prepare(requests: Sequence[Request], devices: Sequence[Device], follows_class: bool) -> None:
-    """Build, side by side, on the devices that will get work. A device that cannot is refused.
-
-    With `follows_class` false, any device may get any part.
-    """
+def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Common, policy: Policy) -> None:
+    """Settle each held request's class and devices, and build for those side by side. One that cannot is refused."""
     while True:
+        with common.lock:
+            splits = [_assess(request, devices, common.costs.links, policy) for request in requests]
         needs = [
             (request, build)
-            for request in requests
-            for build in _builds(request, devices, follows_class)
+            for request, may_split in zip(requests, splits, strict=True)
+            for build in _builds(request, devices, policy, may_split)
             if not _ready(request.launch, build)
         ]
         if not needs:
@@ -106,41 +99,55 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], follows_clas
                 pass
 
 
-def _builds(request: Request, devices: Sequence[Device], follows_class: bool) -> list[Build]:
+def _assess(request: Request, devices: Sequence[Device], links: Mapping[str, Link], policy: Policy) -> bool:
+    """Returns whether the launch is likely to be cut."""
+    able = [device.info for device in devices if device.id not in request.refused]
+    request.able, groups, work = tuple([device.id for device in able]), request.launch.layout.groups, request.work()
+    if not able:
+        return False
+    request.effective_class = effective_class(request.partition, work, groups, able, links)
+    if policy != "earliest" or len(able) == 1:
+        return groups > 1 and (len(able) > 1 or policy == "unknown")
+    costs = {id: cost_of(work, id, links) for id in request.able}
+    best_s = min([cost.overlapped_s for cost in costs.values()])
+    request.able = tuple([id for id, cost in costs.items() if cost.kernel_s < max(SHORT_S, _USELESS * best_s)])
+    return groups > 1 and len(request.able) > 1 and best_s > SPLIT_S
+
+
+def _builds(request: Request, devices: Sequence[Device], policy: Policy, may_split: bool) -> set[Build]:
     launch, layout = request.launch, request.launch.layout
-    takers = [device for device in devices if device.id not in request.refused]
-    if follows_class and takers and (partition := effective_class(request, devices)[0]) in (0, 10):
+    takers = [device for device in devices if device.id in request.able]
+    if policy == "by class" and (partition := request.effective_class[0]) in (0, 10):
         takers = [device for device in takers if device.info.kind == ("gpu" if partition else "cpu")]
+        may_split &= len(takers) > 1
     # The last half stands for any part: it has an offset, and need not hold its buffers from the start.
-    chunks = [layout.grid.whole]
-    if layout.groups > 1 and (len(takers) > 1 or not follows_class):
-        chunks.append(layout.chunk(layout.groups // 2, layout.groups))
+    chunks = [layout.grid.whole, *([layout.chunk(layout.groups // 2, layout.groups)] if may_split else [])]
+    homeward = frozenset([storage for storage in layout.storage_bytes if request.data[storage].homeward])
     builds = set()
     for device in takers:
         for chunk in chunks:
-            for stage in plan_stages(layout, chunk, device.limits(launch)):
+            for stage in plan_stages(layout, chunk, limits_for(device, launch, chunk, request.data, homeward)):
                 for piece in (stage.pieces[0], stage.pieces[-1]):
-                    staged = any(
-                        _is_staged(launch, move, device, len(stage.pieces)) for move in stage.shared + piece.moves
-                    )
+                    moves = stage.shared + piece.moves
+                    staged = any(_is_staged(request, move, len(stage.pieces)) for move in moves)
                     builds.add((device, launch.text(launch.bases(stage, piece)), staged))
-    return list(builds)
+    return builds
 
 
-def _is_staged(launch: Launch, move: Move, device: Device, pieces: int) -> bool:
-    if move.mode is not Mode.COPY:
-        return move.mode is not Mode.IN_PLACE
-    host = launch.host(move.storage)
-    return any(device.resources.staging.pays_for(host, region, pieces) for region in (move.upload, move.download))
+def _is_staged(request: Request, move: Move, pieces: int) -> bool:
+    if move.mode in (Mode.MERGE, Mode.COMBINE):
+        return True
+    nbytes = max(total_bytes(move.upload), total_bytes(move.download))
+    return staging_pays(nbytes * pieces, request.data[move.storage].pinned)
+
+
+def is_built(launch: Launch, device: Device, text: str) -> bool:
+    return device.is_open and device.resources.programs.has(text, launch.source.options, launch.layout.summary.name)
 
 
 def _ready(launch: Launch, build: Build) -> bool:
     device, text, staged = build
-    return (
-        device.is_open
-        and device.resources.programs.has(text, launch.source.options, launch.layout.summary.name)
-        and (not staged or device.resources.staging.nbytes > 0)
-    )
+    return is_built(launch, device, text) and (not staged or device.resources.staging.nbytes > 0)
 
 
 def _build(request: Request, build: Build) -> None:

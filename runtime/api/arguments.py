@@ -1,27 +1,34 @@
 """Checks a call's arguments against the kernel's signature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runtime.access.summary import Param, Summary
-from runtime.api.scalars import describe, pack
+from runtime.api.arrays import Array
+from runtime.api.scalars import describe, pack, packer
 from runtime.errors import InputError
 from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
 
 
-def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, object]) -> tuple[Argument, ...]:
+def in_order(summary: Summary, given: tuple[object, ...] | Mapping[str, object]) -> Sequence[object]:
+    if isinstance(given, tuple):
+        return given
     names = [param.name for param in summary.params]
-    if isinstance(given, Mapping):
-        if unknown := [name for name in given if name not in names]:
-            raise InputError(f"there is no parameter {unknown[0]}; the kernel takes {', '.join(names)}")
-        if missing := [name for name in names if name not in given]:
-            raise InputError(f"no argument for {', '.join(missing)}")
-        given = [given[name] for name in names]
-    if len(given) != len(names):
+    if unknown := [name for name in given if name not in names]:
+        raise InputError(f"there is no parameter {unknown[0]}; the kernel takes {', '.join(names)}")
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"no argument for {', '.join(missing)}")
+    return [given[name] for name in names]
+
+
+def check_arguments(summary: Summary, given: Sequence[object]) -> list[Any]:
+    if len(given) != len(summary.params):
+        names = [param.name for param in summary.params]
         raise InputError(f"it takes {len(names)} arguments ({', '.join(names)}), not {len(given)}")
     checked = []
     for index, (param, value) in enumerate(zip(summary.params, given, strict=True)):
@@ -29,10 +36,17 @@ def check_arguments(summary: Summary, given: Sequence[object] | Mapping[str, obj
             checked.append(_check(param, value))
         except InputError as error:
             raise InputError(f"argument {index} ({param.name}): {error}") from None
-    return tuple(checked)
+    return checked
 
 
-def _check(param: Param, value: Any) -> Argument:
+def tokenizer(param: Param) -> Callable[[Any], Hashable]:
+    """A quick way to tell whether an argument is one that has been checked before. It may raise for any."""
+    if param.kind == "value":
+        return packer(param.type)
+    return attrgetter("size") if param.kind == "local" else id
+
+
+def _check(param: Param, value: Any) -> Argument | Array:
     if param.kind == "value":
         return pack(param.type, value)
     if param.kind == "local":
@@ -49,6 +63,11 @@ def _check(param: Param, value: Any) -> Argument:
         return value
     if value is None and param.kind != "image":
         return None
+    if isinstance(value, Array):
+        if param.kind == "image":
+            raise InputError("an image takes a NumPy array, not an rt.array")
+        _check(param, value.backing)
+        return value
     if not isinstance(value, np.ndarray):
         raise InputError(f"it takes a buffer (an array of {param.type.name}), not {describe(value)}")
     if not value.flags.c_contiguous:

@@ -1,148 +1,173 @@
-"""Drives the engine with real devices: one worker thread a device, one timer."""
+"""Drives the engine with real devices: one thread for each to start its placements, and one timer."""
 
-import itertools
 import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
+from functools import partial
 
 import schedulers
-from runtime.access.grid import Chunk, items
-from runtime.api.admission import effective_class
-from runtime.api.kernel import Request
-from runtime.api.loans import Loans
-from runtime.api.repeats import Repeats
+from runtime.api.common import Common
+from runtime.api.request import Request
 from runtime.api.task import Task
 from runtime.devices.device import Device
-from runtime.devices.execute import execute
+from runtime.devices.execute import Order, execute
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
+from runtime.engine.estimates import Operand, Work
 from runtime.engine.history import ChunkRecord
-from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submitted, Woken
+from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
 from runtime.errors import RunError
+from runtime.measure.costs import KernelCosts
+from runtime.plan.validity import Ranges, Validity, without
 
-KEPT_RECORDS = 10_000
+_SAVE_EVERY_S = 10
 
 
-class _Pending(NamedTuple):
+@dataclass(slots=True)
+class _Pending:
     task: Task
     request: Request
-    borrowed: list[NDArray[Any]]
+    work: Work
+
+
+def _supersede(operand: Operand, written: Ranges, later: Ranges) -> None:
+    """A result need not go to the host if a later task may write over all of it."""
+    operand.homeward &= bool(without(written, later))
 
 
 class Dispatcher:
-    def __init__(self, devices: Sequence[Device], engine: Engine) -> None:
-        self.loans, self.repeats = Loans(), Repeats()
-        self.history: deque[ChunkRecord] = deque(maxlen=KEPT_RECORDS)
-        self._devices, self._engine = {device.id: device for device in devices}, engine
+    def __init__(self, devices: Sequence[Device], engine: Engine, common: Common) -> None:
+        self._devices, self._engine, self._common = {device.id: device for device in devices}, engine, common
         self._workers = {device.id: ThreadPoolExecutor(1, f"tandem-{device.id}") for device in devices}
         self._pending: dict[int, _Pending] = {}
-        self._failed: deque[Task] = deque(maxlen=KEPT_RECORDS)
-        self._submitting = threading.RLock()  # tasks reach the engine in the order of their ids
-        self._ids = itertools.count()
+        self._futures: dict[int, Task] = {}  # which are concluded a little after the engine has finished them
+        self.repeats: Counter[KernelCosts] = Counter()  # the pending launches of each kernel
+        self.changed = threading.Condition(common.lock)
+        self._placements = 0
+        self._cancelled: RunError | None = None
         self._timers: list[threading.Timer] = []
+        self._saved_s = time.perf_counter()
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending
+
+    @property
+    def backlog(self) -> int:
+        return len(self._pending)
 
     def submit(self, requests: Sequence[Request]) -> list[Task]:
-        """The selector sees the requests together."""
-        with self._submitting:
-            tasks = [Task(next(self._ids), self.repeats.caller_waits) for _ in requests]
-            self._handle(Submitted([self._enter(*pair) for pair in zip(tasks, requests, strict=True)]))
-            return tasks
+        """With the lock. Takes over the holds on their arrays. The selector sees the requests together."""
+        first, self._common.next_id = self._common.next_id, self._common.next_id + len(requests)
+        tasks = [Task(first + index, self._common.failures) for index in range(len(requests))]
+        self._handle(Submitted([self._enter(*pair) for pair in zip(tasks, requests, strict=True)]))
+        return tasks
 
-    def _enter(self, task: Task, request: Request) -> tuple[schedulers.Task, list[Span]]:
-        launch, layout = request.launch, request.launch.layout
-        writes = layout.summary.writes
-        borrowed = self.loans.borrow(
-            (arg, writes(i)) for i, arg in enumerate(launch.args) if isinstance(arg, np.ndarray)
+    def _enter(self, task: Task, request: Request) -> Submission:
+        work, spans = request.work(), []
+        self._pending[task.id], self._futures[task.id] = _Pending(task, request, work), task
+        self.repeats[request.shape.costs] += 1
+        for index, claim in request.claims.items():
+            datum = request.data[index]
+            if not datum.tasks:
+                datum.expected = Validity(dict(datum.valid.places))
+            datum.tasks += 1
+            datum.writers += bool(claim.written)
+            if claim.written and index < len(work.operands):
+                if datum.last_writer:
+                    datum.last_writer(claim.written)
+                datum.last_writer = partial(_supersede, work.operands[index], claim.written)
+            if datum.nbytes:
+                spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
+        shape, able = request.shape, frozenset(request.able)
+        seen = schedulers.Task(
+            task.id, request.name, request.effective_class[0], shape.items, shape.layout.groups, able
         )
-        self._pending[task.id] = _Pending(task, request, borrowed)
-        spans = [Span(address, address + nbytes, writes(param)) for param, address, nbytes in launch.extents if nbytes]
-        partition, _ = effective_class(request, list(self._devices.values()))
-        able = frozenset(self._devices.keys() - request.refused.keys())
-        return schedulers.Task(
-            task.id, layout.summary.name, partition, items(layout.grid.whole), layout.groups, able
-        ), spans
-
-    def run_here(self, request: Request) -> Task | None:
-        """Run the launch in the calling thread, where it last ran, if that is quicker than queueing it."""
-        if not (device := self.repeats.device_for(request)):
-            return None
-        with self._submitting:
-            if self._pending:
-                return None
-            task = Task(next(self._ids), self.repeats.caller_waits)
-            self._conclude(task, self._execute(task, request, device, request.launch.layout.grid.whole))
-            return task
+        return Submission(seen, spans, work)
 
     def drain(self) -> None:
-        self.repeats.caller_waits()
-        while tasks := [pending.task for pending in self._pending.copy().values() if not pending.task.done()]:
+        while tasks := [task for task in self._futures.copy().values() if not task.done()]:
             wait(tasks)
 
-    def raise_unseen_failure(self) -> None:
-        failed = [self._failed.popleft() for _ in range(len(self._failed))]
-        for task in failed:
-            if not task.error_seen:
-                task.result()
-
-    def cancel(self) -> None:
-        self._handle(Cancelled(RunError("the run was cancelled")))
-
     def close(self) -> None:
-        """Returns once the placed chunks have ended."""
+        """Returns once the chunks that have started have ended. No other will."""
+        self._cancelled = RunError("the run was cancelled")
+        self._notify(Cancelled(self._cancelled))
         for timer in self._timers:
             timer.cancel()
         for worker in self._workers.values():
             worker.shutdown()
 
+    def _notify(self, event: Event) -> None:
+        with self._common.lock:
+            self._handle(event)
+        self._common.conclude_due()
+
     def _handle(self, event: Event) -> None:
-        instructions = self._engine.handle(event, time.perf_counter())
-        # Devices first: finishing a task wakes the user's thread, which then competes for the GIL.
-        for instruction in instructions:
-            if isinstance(instruction, schedulers.Placement):
-                self._workers[instruction.device.id].submit(self._run, instruction)
-            elif isinstance(instruction, schedulers.WakeAt):
-                timer = threading.Timer(instruction.time_s - time.perf_counter(), self._handle, [Woken()])
-                timer.daemon = True
-                self._timers = [each for each in self._timers if each.is_alive()] + [timer]
-                timer.start()
+        now_s = time.perf_counter()
+        instructions = self._engine.handle(event, now_s)
         for instruction in instructions:
             if isinstance(instruction, Finished):
                 self._finish(instruction)
+            elif isinstance(instruction, schedulers.Placement):
+                self._placements += 1
+                self._workers[instruction.device.id].submit(self._run, instruction)
+            else:
+                timer = threading.Timer(instruction.time_s - now_s, self._notify, [Woken()])
+                timer.daemon = True
+                self._timers = [each for each in self._timers if each.is_alive()] + [timer]
+                timer.start()
+        if not self._pending and now_s > self._saved_s + _SAVE_EVERY_S:
+            self._saved_s = now_s
+            self._common.costs.save()
 
     def _run(self, placement: schedulers.Placement) -> None:
-        task, request, _ = self._pending[placement.task.id]
+        pending = self._pending[placement.task.id]
+        request, done = pending.request, partial(self._landed, placement, self._placements > 1)
+        if error := self._cancelled or self._engine.failure(placement.task.id):
+            done([], error)
+            return
         chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
-        self._handle(ChunkDone(placement, self._execute(task, request, placement.device.id, chunk)))
+        homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
+        order = Order(placement.task.id, request.launch, chunk, request.data, homeward)
+        execute(self._devices[placement.device.id], order, done)
 
-    def _execute(self, task: Task, request: Request, device: str, chunk: Chunk) -> Exception | None:
-        def report(record: ChunkRecord) -> None:
-            task.history.append(record)
-            self.history.append(record)
-
-        start_s = time.perf_counter()
-        try:
-            execute(self._devices[device], request.launch, chunk, task.id, report)
-        except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
-            return error
-        if chunk == request.launch.layout.grid.whole:
-            self.repeats.ran_whole(request, device, time.perf_counter() - start_s)
-        return None
+    def _landed(
+        self, placement: schedulers.Placement, crowded: bool, records: list[ChunkRecord], error: BaseException | None
+    ) -> None:
+        common, pending = self._common, self._pending[placement.task.id]
+        with common.lock:
+            self._placements -= 1
+            if records:
+                pending.task.records += records
+                common.history.add(len(records), records.copy)
+                if not pending.request.launch.reference:
+                    common.learn(pending.request.shape.timing, records, pending.request.pinned, crowded)
+            self._handle(ChunkDone(placement, error))
+        common.conclude_due()
 
     def _finish(self, finished: Finished) -> None:
-        task, _, borrowed = self._pending[finished.task.id]
-        self.loans.give_back(borrowed)
-        self._conclude(task, finished.error)
-        del self._pending[task.id]
-
-    def _conclude(self, task: Task, error: BaseException | None) -> None:
+        pending, error = self._pending.pop(finished.task.id), finished.error
+        request = pending.request
+        self.repeats[request.shape.costs] -= 1
+        for index, claim in request.claims.items():
+            datum = request.data[index]
+            datum.tasks -= 1
+            if claim.written:
+                datum.writers -= 1
+                if error or claim.replaces(datum.nbytes):
+                    datum.error = error
+            if not datum.tasks:
+                datum.expected, datum.last_writer, datum.landing = datum.valid, None, None
+        try:
+            self._common.registry.release(request)
+        except Exception as problem:  # while fetching results
+            error = error or problem
         if error:
-            self._failed.append(task)
-            task.set_exception(error)
-        else:
-            task.set_result(None)
+            self._common.failures.add(error)
+        pending.task.add_done_callback(lambda _: self._futures.pop(finished.task.id))
+        self._common.due.append((pending.task, error))
+        self.changed.notify_all()

@@ -1,34 +1,40 @@
 """Runs a whole Job on a Runtime."""
 
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
-import psutil
 from numpy.typing import NDArray
 
 from runtime.api import admission
-from runtime.api.kernel import Kernel, Request
-from runtime.api.runtime import Runtime, aligned_empty
+from runtime.api.arrays import Array
+from runtime.api.bound_job import Arrays, BoundJob, allocate, fill, walk
+from runtime.api.request import Request
+from runtime.api.runtime import Runtime
 from runtime.api.task import Task
 from runtime.api.verify import Comparison, compare
+from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError, located
-from runtime.job import data
-from runtime.job.model import Buffer, BufferName, Job, Step
+from runtime.job.loops import Snapshot, saved_buffers, swaps
+from runtime.job.model import Job, Loop, Step
 
-Arrays = dict[str, NDArray[Any]]
-Watcher = Callable[[Sequence[Request], Sequence[Task]], None]
+KEPT_LAUNCHES = 200_000  # of loops, in the history
+
+Watcher = Callable[[Callable[[], float]], AbstractContextManager[None]]  # is given the share that is done
+Saver = Callable[[str, NDArray[Any]], None]
 
 
 @dataclass
 class JobResult:
     outputs: Arrays = field(default_factory=dict)
     history: list[ChunkRecord] = field(default_factory=list)  # times count from the run's start
-    requests: list[Request] = field(default_factory=list)
+    requests: list[tuple[int, Request]] = field(default_factory=list)  # by entry; of a loop, the first and last
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     notes: list[str] = field(default_factory=list)
     comparisons: list[Comparison] | None = None  # if verified
@@ -39,108 +45,186 @@ class JobResult:
         yield start_s
         self.seconds[phase] = time.perf_counter() - start_s
 
+    def by_kernel(self) -> dict[tuple[int, str], list[ChunkRecord]]:
+        records = defaultdict(list)
+        for record in self.history:
+            records[record.task, record.kernel].append(record)
+        return records
 
-def run_job(rt: Runtime, job: Job, seed: int = 0, verify: bool = False, watch: Watcher | None = None) -> JobResult:
-    """`watch` is called once the tasks are under way, and may wait for them."""
-    result, buffers = JobResult(), dict(job.buffers)
+
+def run_job(
+    rt: Runtime,
+    job: Job,
+    seed: int = 0,
+    verify: bool = False,
+    watch: Watcher | None = None,
+    save: Saver | None = None,
+    timed: bool = False,
+) -> JobResult:
+    """`save` takes the loops' snapshots. With `timed`, even the briefest launches have their phases recorded."""
+    result = JobResult()
     with located(job.path):
         with result.timing("analysis"):
-            arrays = _allocate(buffers, copies=2 if verify else 1)
-            kernels = []
-            for step in job.steps:
-                with located(step.place):
-                    kernels.append(rt.kernel(step.source, step.name, defines=step.defines, options=step.options))
-                    result.notes += _grow(kernels[-1], step, buffers, arrays)
-            for kernel, step in zip(kernels, job.steps, strict=True):
-                with located(step.place):
-                    result.requests.append(_request(kernel, step, arrays))
-                    rt.check(result.requests[-1])
-        with result.timing("build"):
-            _prepare(rt, job, result.requests)
-    with result.timing("data"):
-        _fill(arrays, buffers, seed)
-    with result.timing("makespan") as start_s:
-        tasks = rt.submit(result.requests)
-        if watch:
-            watch(result.requests, tasks)
-        rt.wait()
-    records = (record.since(start_s, tasks[0].id) for task in tasks for record in task.history)
+            bound = BoundJob(rt, job, copies=2 if verify else 1)
+            run = _Run(rt, bound, save)
+            result.requests, result.notes = run.check(), bound.notes
+        try:
+            rt.launcher.direct.always_timed = timed
+            with result.timing("build"):
+                run.prepare(result.requests)
+            with result.timing("data"):
+                fill(bound.arrays, bound.buffers, seed)
+                run.lock_pages(result.requests)
+            with watch(run.progress) if watch else nullcontext(), result.timing("makespan") as start_s:
+                result.outputs = run.run(result.requests)
+        finally:
+            run.release()
+    records = (record.since(start_s, entry) for entry, task in run.tasks for record in task.history)
     result.history = sorted(records, key=lambda record: record.start_s)
-    written = _written(job, kernels)
-    outputs = [name for name in buffers if name in written] if job.outputs is None else job.outputs
-    result.outputs = {name: arrays[name] for name in outputs}
+    if job.launches > KEPT_LAUNCHES:
+        result.notes.append(f"the history has only the first {KEPT_LAUNCHES:,} launches of the loops")
+    if not save and any(map(saved_buffers, job.steps)):
+        result.notes.append("the loops saved nothing, because there is no --out")
     if verify:
-        with result.timing("verify"):
-            expected = _reference(rt, job, kernels, buffers, seed)
-            result.comparisons = [compare(buffers[name], arrays[name], expected[name]) for name in outputs]
+        with result.timing("verify"), located(job.path):
+            expected = _reference(rt, bound, seed)
+            outputs = result.outputs.items()
+            result.comparisons = [compare(bound.buffers[name], array, expected[name]) for name, array in outputs]
     return result
 
 
-def _allocate(buffers: Mapping[str, Buffer], copies: int = 1) -> Arrays:
-    needed, available = copies * sum(buffer.nbytes for buffer in buffers.values()), psutil.virtual_memory().available
-    if needed > available:
-        largest = max(buffers.values(), key=lambda buffer: buffer.nbytes)
-        raise InputError(
-            f"its buffers need {needed:,} bytes ({largest.name} has {largest.nbytes:,}), but {available:,} are free"
+class _Run:
+    def __init__(self, rt: Runtime, bound: BoundJob, save: Saver | None) -> None:
+        self._rt, self._launcher, self._bound, self._save = rt, rt.launcher, bound, save
+        self._named = {
+            name: Array(rt.launcher, array, bound.buffers[name].blank) for name, array in bound.arrays.items()
+        }
+        self._outputs, self._looped = bound.outputs, 0
+        self._batched: list[tuple[Request, Task]] = []
+        self._brief: set[int] = set()  # the first entries of the batches that are not worth the engine
+        self.tasks: list[tuple[int, Task]] = []  # with their entries
+        sections = groupby(enumerate(bound.job.steps), key=lambda pair: isinstance(pair[1], Loop))
+        self._sections = [(looping, list(entries)) for looping, entries in sections]
+        self._send_home(len(self._sections) == 1 and not self._sections[0][0])
+
+    def check(self) -> list[tuple[int, Request]]:
+        requests = []
+        for task, step in self._bound.samples:
+            with located(step.place):
+                requests.append((task, self._bound.request(step, self._named)))
+                self._launcher.check(requests[-1][1])
+        return requests
+
+    def prepare(self, requests: Sequence[tuple[int, Request]]) -> None:
+        locks = any(device.locks_pages for device in self._rt.hardware)
+        for name, array in self._named.items():  # locking these takes less time than setting up the staging
+            crosses = name in self._outputs or not array.datum.blank
+            array.datum.pinned = locks and crosses and array.nbytes >= LEAST_LOCKED_BYTES
+        by_entry = dict(requests)
+        with self._launcher.holding([request for _, request in requests]) as held:
+            self._launcher.prepare(held)
+            for looping, entries in self._sections:
+                if not looping and self._launcher.are_brief([by_entry[task] for task, _ in entries]):
+                    self._brief.add(entries[0][0])
+        for (_, step), (_, request) in zip(self._bound.samples, requests, strict=True):
+            with located(step.place):
+                admission.require_device(request, self._rt.hardware)
+
+    def lock_pages(self, requests: Sequence[tuple[int, Request]]) -> None:
+        able = {id for _, request in requests for id in request.able}
+        for device in self._rt.hardware:
+            for array in self._named.values() if device.id in able and device.is_open else ():
+                if array.datum.pinned:
+                    device.resources.pinned.lock(array.datum.owner)
+
+    def run(self, requests: Sequence[tuple[int, Request]]) -> Arrays:
+        prepared, saves = dict(requests), Counter[str]()
+        for looping, entries in self._sections:
+            self._send_home(not looping and entries is self._sections[-1][1])
+            if looping or entries[0][0] in self._brief:
+                for task, entry in entries:
+                    self._one_by_one(task, entry, saves)
+                    prepared = {} if swaps(entry) else prepared
+                continue
+            steps = [step for _, step in entries if isinstance(step, Step)]
+            batch = [prepared[task] for task, _ in entries] if prepared else self._prepared_again(steps)
+            started = self._launcher.submit(batch)
+            self.tasks += zip([task for task, _ in entries], started, strict=True)
+            self._batched += zip(batch, started, strict=True)
+        self._send_home(True)
+        self._rt.wait()
+        for name in self._outputs:
+            self._launcher.bring_home(self._named[name].datum)
+        return {name: self._named[name].backing for name in self._outputs}
+
+    def _one_by_one(self, task: int, entry: Step | Loop, saves: Counter[str]) -> None:
+        bound, named = self._bound, self._named
+        for step in walk(entry, named, saves):
+            if isinstance(step, Snapshot):
+                if self._save:
+                    self._save(step.name, named[step.buffer].numpy())
+                continue
+            try:
+                started = bound.kernel(step)(
+                    step.size,
+                    step.local,
+                    *bound.arguments(step, named),
+                    global_offset=step.offset,
+                    partition=step.partition,
+                    device=step.device,
+                )
+            except InputError as error:
+                raise InputError(f"{step.place}: {error}") from None
+            self._looped += 1
+            if self._looped <= KEPT_LAUNCHES or step is entry:
+                self.tasks.append((task, started))
+            if self._looped % 256 == 0:
+                self._launcher.keep_pace()
+
+    def _prepared_again(self, steps: Sequence[Step]) -> list[Request]:
+        """With the buffers as the loops have swapped them."""
+        batch = [self._bound.request(step, self._named) for step in steps]
+        for request in batch:
+            self._launcher.check(request)
+        with self._launcher.holding(batch):
+            self._launcher.prepare(batch)
+        return batch
+
+    def _send_home(self, outputs: bool) -> None:
+        for name in self._outputs:
+            self._named[name].datum.homeward = outputs
+
+    def progress(self) -> float:
+        """Each launch counts the same."""
+        job = self._bound.job
+        done = sum(
+            math.prod(record.size) / request.shape.items for request, task in self._batched for record in task.history
         )
-    return {name: aligned_empty(buffer.shape, buffer.dtype) for name, buffer in buffers.items()}
+        return (self._looped + done) / max(1, job.launches + sum(isinstance(entry, Step) for entry in job.steps))
+
+    def release(self) -> None:
+        for array in self._named.values():
+            array.datum.homeward = False
+            array.discard()
+        self._launcher.leave()
+        self._launcher.direct.always_timed = False
 
 
-def _fill(arrays: Arrays, buffers: Mapping[str, Buffer], seed: int) -> None:
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: data.fill(arrays[name], buffers[name], seed), arrays))
-
-
-def _named(kernel: Kernel, step: Step) -> dict[int, str]:
-    """The step's buffers, by parameter."""
-    args = step.args
-    listed = [args.get(param.name) for param in kernel.summary.params] if isinstance(args, Mapping) else args
-    return {index: arg.name for index, arg in enumerate(listed) if isinstance(arg, BufferName)}
-
-
-def _written(job: Job, kernels: Sequence[Kernel]) -> set[str]:
-    return {
-        name
-        for kernel, step in zip(kernels, job.steps, strict=True)
-        for index, name in _named(kernel, step).items()
-        if kernel.summary.writes(index)
-    }
-
-
-def _request(kernel: Kernel, step: Step, arrays: Arrays, reference: bool = False) -> Request:
-    def bound(arg: object) -> object:
-        return arrays[arg.name] if isinstance(arg, BufferName) else arg
-
-    given = step.args
-    args = {key: bound(arg) for key, arg in given.items()} if isinstance(given, Mapping) else list(map(bound, given))
-    return kernel.request(step.size, step.local, args, step.offset, step.partition, step.device, reference)
-
-
-def _grow(kernel: Kernel, step: Step, buffers: dict[str, Buffer], arrays: Arrays) -> Iterator[str]:
-    """Enlarge the buffers whose size is a guess that the kernel exceeds, and say so."""
-    growable = {index: buffers[name] for index, name in _named(kernel, step).items() if buffers[name].growable}
-    footprint = _request(kernel, step, arrays).launch.layout.footprint if growable else None
-    for index, buffer in growable.items():
-        if footprint and (needed := footprint.reach(index)) > buffer.nbytes:
-            buffers[buffer.name] = grown = replace(buffer, shape=(-(-needed // buffer.dtype.itemsize),))
-            arrays.update(_allocate({buffer.name: grown}))
-            param = kernel.summary.params[index].name
-            yield f"{step.place}: {param} was grown from {buffer.shape[0]} to {grown.shape[0]} elements to fit"
-
-
-def _prepare(rt: Runtime, job: Job, requests: Sequence[Request]) -> None:
-    rt.prepare(requests)
-    for step, request in zip(job.steps, requests, strict=True):
-        with located(step.place):
-            admission.require_device(request, rt.hardware)
-
-
-def _reference(rt: Runtime, job: Job, kernels: Sequence[Kernel], buffers: Mapping[str, Buffer], seed: int) -> Arrays:
-    """The job's result with every kernel whole, in the listed order, on a GPU if one can run it."""
-    arrays = _allocate(buffers)
-    _fill(arrays, buffers, seed)
-    for kernel, step in zip(kernels, job.steps, strict=True):
-        with located(f"{job.path}: {step.place}"):
-            request = _request(kernel, replace(step, partition=10, device=None), arrays, reference=True)
-            rt.start(request).result()
+def _reference(rt: Runtime, bound: BoundJob, seed: int) -> Arrays:
+    """The job's result with every kernel whole, in the listed order, on the first GPU that can run it, if any."""
+    arrays = allocate(bound.buffers)
+    fill(arrays, bound.buffers, seed)
+    for entry in bound.job.steps:
+        for step in walk(entry, arrays, Counter()):
+            if isinstance(step, Snapshot):
+                continue
+            for device in rt.devices:
+                try:
+                    with located(step.place):
+                        request = bound.request(replace(step, device=device.id), arrays, reference=True)
+                        rt.launcher.start(request).result()
+                    break
+                except InputError:
+                    if device is rt.devices[-1]:
+                        raise
     return arrays

@@ -1,21 +1,26 @@
 """A kernel that can be called like PyOpenCL's."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+import copy
+import threading
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, partial
 from numbers import Integral
+from operator import call, itemgetter
+from typing import Any
 
 import numpy as np
 
 from runtime.access.grid import Grid
 from runtime.access.source import Source
-from runtime.api.arguments import check_arguments
+from runtime.api.arguments import check_arguments, tokenizer
+from runtime.api.arrays import Array
 from runtime.api.geometry import Sizes, make_grid
-from runtime.api.loans import Loans
+from runtime.api.launcher import Launcher
+from runtime.api.request import Request, Shape
 from runtime.api.signature import read_kernel
 from runtime.api.storages import Storages, gather_storages
 from runtime.api.task import Task
-from runtime.devices.device import Device
+from runtime.devices.stream import Tokens
 from runtime.errors import InputError
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
@@ -25,49 +30,77 @@ Scalars = tuple[tuple[int, bytes], ...]  # by parameter
 ByteCounts = tuple[tuple[int, int], ...]
 
 
-@dataclass
-class Request:
-    """A launch, and where it may go."""
-
-    launch: Launch
-    partition: int | None
-    pin: str | None
-    refused: dict[str, str]  # by device id, the reason
-
-
 class Kernel:
-    def __init__(
-        self, source: Source, name: str, devices: Sequence[Device], loans: Loans, submit: Callable[[Request], Task]
-    ) -> None:
+    def __init__(self, source: Source, name: str, launcher: Launcher) -> None:
         self.name = name
-        self._source, self._loans, self._submit = source, loans, submit
-        self.summary, self._refused = read_kernel(source, name, devices)
-        self._largest_group = min(device.largest_group for device in devices)
-        # Only the arguments that reach an index shape a launch: a new seed or scale needs no new plan.
+        self._source, self._launcher, self._direct = source, launcher, launcher.direct
+        self._lock, self._loans = launcher.common.lock, launcher.common.registry.loans
+        self.summary, self._refused = read_kernel(source, name, launcher.devices)
+        with self._lock:
+            self._costs = launcher.common.costs.kernel(source.text, source.options, name)
+        self._largest_group = min(device.largest_group for device in launcher.devices)
+        # Only the arguments that reach an index or a loop shape a launch: a new seed or scale needs no new plan.
         self._shaping = self.summary.shaping_params()
-        self._layout = lru_cache(maxsize=64)(self._lay_out)  # for arrays of the same sizes
-        self._placed = lru_cache(maxsize=64)(self._place)  # for the very same arrays
+        params = self.summary.params
+        self._tokenizers = [tokenizer(param) for param in params]
+        telling = [index for index, param in enumerate(params) if param.kind != "value" or index in self._shaping]
+        self._telling = itemgetter(*telling) if telling else len
+        self._shape = lru_cache(maxsize=256)(self._lay_out)  # for arrays of the same sizes
+        self._placed = lru_cache(maxsize=256)(self._place)  # for the very same arrays
 
     def __call__(
         self,
         global_size: Sizes,
         local_size: Sizes | None,
-        *args: object,
+        *args: Any,
         global_offset: Sizes | None = None,
         partition: int | None = None,
         device: str | None = None,
     ) -> Task:
         """Start the kernel once the earlier tasks that share its arrays are done."""
+        direct, task = self._direct, None
+        key: Hashable
         try:
-            return self._submit(self.request(global_size, local_size, args, global_offset, partition, device))
-        except InputError as error:
-            raise InputError(f"kernel {self.name}: {error}") from None
+            tokens: Tokens = tuple(map(call, self._tokenizers, args))
+            key = (self, global_size, local_size, global_offset, partition, device, len(args), self._telling(tokens))
+            known = direct.known.get(key)
+        except Exception:  # the checks below say what is wrong, if anything is
+            key, tokens, known = None, (), None
+        if known:
+            with self._lock:
+                if direct.budget > 0 and direct.stream is known.stream:
+                    task = direct.again(known, tokens)
+        if not task:
+            try:
+                request = self.request(global_size, local_size, args, global_offset, partition, device)
+                if not key:
+                    key, tokens = self._identify(request, args)
+                task = self._launcher.start(request, key, tokens)
+            except InputError as error:
+                raise InputError(f"kernel {self.name}: {error}") from None
+        if (
+            self._launcher.recordings
+            and (recording := self._launcher.recordings.get(threading.get_ident())) is not None
+        ):
+            # The caller may go on to change a list or a NumPy scalar that it has passed.
+            kinds = [param.kind for param in self.summary.params]
+            kept = [copy.deepcopy(arg) if kind == "value" else arg for kind, arg in zip(kinds, args, strict=True)]
+            size, local, offset = copy.deepcopy((global_size, local_size, global_offset))
+            again = partial(self, size, local, *kept, global_offset=offset, partition=partition, device=device)
+            recording.add(key, tokens, again)
+        return task
+
+    def _identify(self, request: Request, args: Sequence[Any]) -> tuple[Hashable, Tokens]:
+        """For a valid call in unusual terms, such as sizes in a list."""
+        pairs = zip(self._tokenizers, request.launch.args, args, strict=True)
+        tokens = tuple([checked if isinstance(checked, bytes) else token(arg) for token, checked, arg in pairs])
+        return (self, request.launch.layout.grid, request.partition, request.pin, self._telling(tokens)), tokens
 
     def request(
         self,
         size: Sizes,
         local: Sizes | None,
-        given: Sequence[object] | Mapping[str, object],
+        given: Sequence[object],
         offset: Sizes | None,
         partition: int | None,
         device: str | None,
@@ -79,35 +112,41 @@ class Kernel:
         summary = self.summary
         grid = make_grid(summary, size, local, offset, self._largest_group)
         args = check_arguments(summary, given)
-        if not summary.understood:
-            # Such a kernel is taken to write every buffer. Let that not bar a read-only `const` one.
-            args = tuple(
-                arg.copy() if param.const and isinstance(arg, np.ndarray) and not self._loans.writeable(arg) else arg
-                for param, arg in zip(summary.params, args, strict=True)
-            )
-        extents, local_bytes, images = [], [], {}
+        extents, local_bytes, images, lent, lasting = [], [], {}, [], list[object]()
         for index, arg in enumerate(args):
-            if isinstance(arg, np.ndarray):
+            if isinstance(arg, Array):
+                if arg.launcher is not self._launcher:
+                    raise InputError(f"{summary.params[index].name} is an array of another Runtime")
+                lasting.append(arg)
+                args[index] = arg.backing
+                extents.append(Extent(index, arg.datum.address, arg.nbytes))
+            elif isinstance(arg, np.ndarray):
+                if not summary.understood and summary.params[index].const and not self._loans.writeable(arg):
+                    # Such a kernel is taken to write every buffer. Let that not bar a read-only `const` one.
+                    lasting.append(arg)
+                    args[index] = arg = arg.copy()
                 extents.append(Extent(index, arg.ctypes.data, arg.nbytes))
+                lent.append((arg, reference or summary.writes(index)))
                 if summary.params[index].kind == "image":
                     images[index] = window(extents[-1].address, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             elif isinstance(arg, LocalMemory):
                 local_bytes.append((index, arg.size))
-        scalars = tuple([(index, arg) for index in self._shaping if isinstance(arg := args[index], bytes)])
-        layout, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
-        launch = Launch(self._source, layout, args, tuple(extents), addresses, alignments, images, reference)
-        return Request(launch, partition, device and str(device).lower(), dict(self._refused))
+        scalars = tuple([(index, args[index]) for index in self._shaping])
+        shape, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
+        launch = Launch(self._source, shape.layout, tuple(args), addresses, alignments, images, reference)
+        pin = device and str(device).lower()
+        return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting)
 
     def _place(
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool
-    ) -> tuple[Layout, Storages]:
+    ) -> tuple[Shape, Storages]:
         storages = gather_storages(self.summary, extents)
         sizes = local_bytes + tuple((extent.param, extent.nbytes) for extent in extents)
-        return self._layout(grid, scalars, sizes, storages.bindings, reference), storages
+        return self._shape(grid, scalars, sizes, storages.bindings, reference), storages
 
     def _lay_out(
         self, grid: Grid, scalars: Scalars, sizes: ByteCounts, bindings: tuple[Binding, ...], reference: bool
-    ) -> Layout:
+    ) -> Shape:
         summary = self.summary.opaque("it is the reference") if reference else self.summary
         null_pointers = dict.fromkeys(range(len(summary.params)), 0)
-        return Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings)
+        return Shape(Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings), self._costs)

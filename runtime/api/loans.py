@@ -5,15 +5,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from runtime.plan.memory import owner_of
+
 Array = NDArray[Any]
-
-
-def _owner(array: Array) -> int:
-    """All views of one piece of memory have the same."""
-    return id(array.base if isinstance(array.base, np.ndarray) else array)
 
 
 class Loans:
@@ -26,15 +22,17 @@ class Loans:
 
     def writeable(self, array: Array) -> bool:
         """Whether the array is writeable but for a loan. A view taken of a lent array is born read-only."""
+        if array.flags.writeable:
+            return True
         with self._lock:
-            return array.flags.writeable or _owner(array) in self._users
+            return array.flags.writeable or id(owner_of(array)) in self._users
 
     def borrow(self, arrays: Iterable[tuple[Array, bool]]) -> list[Array]:
         """Takes each array with whether the task writes it. Returns those to give back."""
         taken = []
         with self._lock:
             for array, written in arrays:
-                lent = self._users.get(owner := _owner(array), {})
+                lent = self._users.get(owner := id(owner_of(array)), {})
                 if id(array) in lent or (lent and (written or array.flags.writeable)) or _can_unlock(array):
                     self._users[owner] = lent
                     lent[id(array)] = lent.get(id(array), 0) + 1
@@ -45,7 +43,7 @@ class Loans:
     def give_back(self, arrays: Iterable[Array]) -> None:
         with self._lock:
             for array in arrays:
-                lent = self._users[owner := _owner(array)]
+                lent = self._users[owner := id(owner_of(array))]
                 lent[id(array)] -= 1
                 if lent[id(array)]:
                     continue

@@ -1,8 +1,10 @@
 """Python values -> the bytes of a kernel's value parameter, typed by the kernel's source."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,11 @@ def describe(value: object) -> str:
         return f"an array of {value.dtype}"
     text = repr(value)
     return text if len(text) <= 60 else f"a {type(value).__name__}"
+
+
+def packer(kind: Type) -> Callable[[Any], bytes]:
+    """Like `pack` but quicker, with poorer errors."""
+    return struct.Struct("<" + _FORMATS[kind.dtype]).pack if kind.kind == "number" else partial(pack, kind)
 
 
 def pack(kind: Type, value: object) -> bytes:

@@ -15,11 +15,14 @@ from runtime.errors import InputError
 from schedulers import Selector
 from schedulers.adbias import adbias
 from schedulers.baseline import baseline
+from schedulers.dynamic import dynamic
+from schedulers.eft import Eft
 from schedulers.lookahead import lookahead
 
-DEFAULT = "lookahead"
+DEFAULT = "eft"
 ENTRY_POINTS = "tandem.selectors"
 SEEDS: dict[str, Selector] = {"baseline": baseline, "lookahead": lookahead, "adbias": adbias}
+BUNDLED: dict[str, object] = {"eft": Eft, "dynamic": dynamic, **SEEDS}
 
 
 def load_selector(select: str | Selector, options: Mapping[str, object]) -> tuple[Selector, str]:
@@ -43,14 +46,14 @@ def load_selector(select: str | Selector, options: Mapping[str, object]) -> tupl
 
 
 def _find(name: str) -> object:
-    if name in SEEDS:
-        return SEEDS[name]
+    if name in BUNDLED:
+        return BUNDLED[name]
     where, _, attribute = name.rpartition(":")
     if not where:
         plugins = importlib.metadata.entry_points(group=ENTRY_POINTS)
         if name in plugins.names:
             return plugins[name].load()
-        known = ", ".join([*SEEDS, *sorted(plugins.names)])
+        known = ", ".join([*BUNDLED, *sorted(plugins.names)])
         raise InputError(f"there is no selector {name!r}: give one of {known}, module:attr or file.py:attr")
     if where.endswith(".py"):  # as for a script, the modules beside it can be imported
         sys.path.append(str(Path(where).resolve().parent))

@@ -1,22 +1,95 @@
 """What a call of a kernel returns."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
 
-from runtime.engine.history import ChunkRecord
+from runtime.engine.history import KEPT_RECORDS, ChunkRecord
+
+if TYPE_CHECKING:
+    from runtime.api.blocks import Block
+
+
+class Failures:
+    """The errors that no `result()` has raised yet."""
+
+    def __init__(self) -> None:
+        self._unseen: dict[BaseException, None] = {}
+
+    def add(self, error: BaseException) -> None:
+        if len(self._unseen) < KEPT_RECORDS:
+            self._unseen[error] = None
+
+    def raise_seen(self, error: BaseException) -> None:
+        self._unseen.pop(error, None)
+        raise error
+
+    def raise_first(self) -> None:
+        if self._unseen:
+            unseen, self._unseen = self._unseen, {}
+            raise next(iter(unseen))
 
 
 class Task(Future[None]):
     """One launch. `result()` returns when its arrays hold the result, and raises if it failed."""
 
-    def __init__(self, id: int, on_wait: Callable[[], None]) -> None:
+    def __init__(self, id: int, failures: Failures) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()  # it cannot be cancelled
-        self.id, self._on_wait = id, on_wait
-        self.history: list[ChunkRecord] = []
-        self.error_seen = False
+        self.id, self._failures = id, failures
+        self.records: list[ChunkRecord] = []
+
+    @property
+    def history(self) -> Sequence[ChunkRecord]:
+        return self.records
 
     def result(self, timeout: float | None = None) -> None:
-        self._on_wait()
-        self.error_seen = self.exception(timeout) is not None
-        super().result()
+        if error := self.exception(timeout):
+            self._failures.raise_seen(error)
+
+    def conclude(self, error: BaseException | None) -> None:
+        if error:
+            self.set_exception(error)
+        else:
+            self.set_result(None)
+
+
+_waking = threading.RLock()
+
+
+class DirectTask(Task):
+    """Making a Future costs nearly as much as a launch. So this becomes one only once it is used as one."""
+
+    _awake = False
+
+    def __init__(self, id: int, block: "Block") -> None:
+        self.id, self._block = id, block
+
+    @property
+    def history(self) -> Sequence[ChunkRecord]:
+        return (
+            [self._block.record(self.id - self._block.first_id)]
+            if self._block.episode.done and self._block.end_s
+            else []
+        )
+
+    def done(self) -> bool:
+        return self._block.episode.poll()
+
+    def result(self, timeout: float | None = None) -> None:
+        episode = self._block.episode
+        if timeout is None:
+            episode.finish()
+        elif not episode.done:
+            self.exception(timeout)
+        if episode.error:
+            episode.failures.raise_seen(episode.error)
+
+    def __getattr__(self, name: str) -> Any:
+        with _waking:
+            if not self._awake:
+                self._awake = True
+                Task.__init__(self, self.id, self._block.episode.failures)
+                self._block.episode.notify(self)
+        return object.__getattribute__(self, name)

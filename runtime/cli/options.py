@@ -6,7 +6,9 @@ import re
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--devices", metavar="LIST", help="ids or kinds, such as gpu0,cpu; cpu:N cuts the CPU into N sub-devices"
+        "--devices",
+        metavar="LIST",
+        help="ids or kinds, such as gpu0,cpu; cpu:N cuts the CPU into N sub-devices, cpu:12+4 by cores",
     )
     parser.add_argument(
         "--standin-gpu", action="count", default=0, help="part of the CPU plays a GPU; repeat it for more"

@@ -1,32 +1,35 @@
 """A progress bar for runs that take long enough to need one."""
 
-import math
-from collections.abc import Sequence
-from concurrent.futures import wait
-
-from runtime.api.kernel import Request
-from runtime.api.task import Task
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 _QUIET_S = 0.5
 _REFRESH_S = 0.2
 
 
-def show_progress(requests: Sequence[Request], tasks: Sequence[Task]) -> None:
-    """Returns when the tasks are done. Each kernel counts the same."""
-    if not wait(tasks, _QUIET_S).not_done:
+@contextmanager
+def show_progress(share_done: Callable[[], float]) -> Iterator[None]:
+    over = threading.Event()
+    thread = threading.Thread(target=_draw, args=(share_done, over), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def _draw(share_done: Callable[[], float], over: threading.Event) -> None:
+    if over.wait(_QUIET_S):
         return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
     columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        bar = progress.add_task(f"running {len(tasks)} kernel(s)", total=len(tasks))
+        bar = progress.add_task("running", total=1)
         while True:
-            done = sum(
-                math.prod(record.size) / math.prod(request.launch.layout.grid.size)
-                for request, task in zip(requests, tasks, strict=True)
-                for record in task.history
-            )
-            progress.update(bar, completed=done)
-            if not wait(tasks, _REFRESH_S).not_done:
+            progress.update(bar, completed=share_done())
+            if over.wait(_REFRESH_S):
                 return

@@ -8,8 +8,9 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runtime.cli.examples import job_path
 from runtime.cli.options import add_device_options, assignment, natural
@@ -17,16 +18,18 @@ from runtime.errors import InputError
 from runtime.files import replacing
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from runtime.job.model import Job
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("job", metavar="JOB", help="a job file, a PySchedCL spec or .task list, or example:NAME")
+    add("job", metavar="JOB", help="a job file, a PySchedCL spec, graph or .task list, or example:NAME")
     add(
         "--select",
         metavar="NAME",
-        help="baseline, lookahead (the default), adbias, a plug-in, module:attr or file.py:attr",
+        help="eft (the default), dynamic, baseline, lookahead, adbias, a plug-in, module:attr or file.py:attr",
     )
     add(
         "--select-option", type=assignment, action="append", default=[], metavar="K=V", help="an option of the selector"
@@ -52,8 +55,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     start_s = time.perf_counter()
-    import numpy as np
-
     from runtime.job import load_job
 
     job = load_job(job_path(args.job), dict(args.set), args.source_path)
@@ -81,7 +82,9 @@ def execute(args: argparse.Namespace) -> int:
     ):
         startup_s = time.perf_counter() - start_s
         try:
-            result = run_job(rt, job, args.seed, args.verify, show_progress if sys.stderr.isatty() else None)
+            watch = show_progress if sys.stderr.isatty() else None
+            save = partial(_save, args.out) if args.out else None
+            result = run_job(rt, job, args.seed, args.verify, watch, save, timed=args.profile)
         except KeyboardInterrupt:  # nothing is written yet, and a running kernel cannot be stopped any other way
             print("interrupted", file=sys.stderr, flush=True)
             os._exit(130)
@@ -90,8 +93,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.explain:
         summary["explain"] = explain(rt, result)
     for name, array in result.outputs.items() if args.out else ():
-        with replacing(args.out / f"{name}.npy") as file:
-            np.save(file, array)
+        _save(args.out, name, array)
     if args.profile:
         summary["notes"].append(f"timings are in {summaries.dump_profile(summary, job)}")
 
@@ -111,6 +113,13 @@ def execute(args: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
+def _save(folder: Path, name: str, array: "NDArray[Any]") -> None:
+    import numpy as np
+
+    with replacing(folder / f"{name}.npy") as file:
+        np.save(file, array)
+
+
 def _option_value(text: str) -> object:
     try:
         return json.loads(text)
@@ -119,10 +128,16 @@ def _option_value(text: str) -> object:
 
 
 def _check_out(folder: Path, job: "Job") -> None:
+    from runtime.job.loops import saved_buffers
+
     inputs = {buffer.contents.resolve() for buffer in job.buffers.values() if isinstance(buffer.contents, Path)}
     for name in job.buffers if job.outputs is None else job.outputs:
         if (target := folder / f"{name}.npy").resolve() in inputs:
             raise InputError(f"--out {folder} could overwrite the input file {target}; choose another folder")
+    saved = {name for entry in job.steps for name in saved_buffers(entry)}
+    for path in inputs:
+        if path.parent == folder.resolve() and path.stem.rpartition("@")[0] in saved:
+            raise InputError(f"--out {folder} could overwrite the input file {path}; choose another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,20 +1,28 @@
 """One device of a run: its limits and, from first use, its context."""
 
+import contextlib
+import itertools
 import threading
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
 import schedulers
 from runtime import cache
 from runtime.devices.discovery import Found
-from runtime.devices.memory import BufferPool, PinnedMemory, wrap_host_memory
+from runtime.devices.memory import BufferPool, wrap_host_memory
+from runtime.devices.pinning import PinnedMemory, locks_pages
 from runtime.devices.programs import Programs, identity
-from runtime.devices.transfers import Staging
+from runtime.devices.transfers import Receiver, Sender, Staging
+from runtime.measure.guess import Hardware
 from runtime.plan.launch import Launch
 from runtime.plan.moves import Limits
+
+if TYPE_CHECKING:
+    from runtime.devices.residence import Datum
 
 GPU_LANES = 4  # pieces under way at once: going up, computing, coming down
 
@@ -23,19 +31,41 @@ class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
     def __init__(self, id: str, handle: cl.Device, memory_bytes: int, gpus: int) -> None:
-        self.context = cl.Context([handle])
+        self.id, self.context = id, cl.Context([handle])
         # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
         # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
         on_cpu = bool(handle.type & cl.device_type.CPU)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else GPU_LANES)]
-        self.down = cl.CommandQueue(self.context, handle, profiling)
-        self.downloader = ThreadPoolExecutor(1, f"tandem-{id}-down")
+        self.untimed = [cl.CommandQueue(self.context, handle) for _ in self.queues]  # a launch costs half as much
+        self.up, self.down = (cl.CommandQueue(self.context, handle, profiling) for _ in range(2))
+        self.lander = ThreadPoolExecutor(1, f"tandem-{id}-down")  # waits for kernels and downloads, in order
+        self.landed: Future[None] | None = None  # its latest job
+        self.landed_s = 0.0
+        self._turns = itertools.count()
         self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id}",) if on_cpu else ())
         self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
-        self.pinned = PinnedMemory(self.context, self.down)
+        self.kept: dict[Datum, None] = {}  # the arrays that it has copies of, longest unused first
+        self.pinned = PinnedMemory(self.context, self.down, locks_pages(handle))
         self.staging = Staging(self.pinned, max(1, gpus))
+        self.sender, self.receiver = Sender(self.staging), Receiver(self.staging)
         self.wrap = lru_cache(maxsize=64)(partial(wrap_host_memory, self.context))
+
+    def next_lane(self) -> int:
+        """The queues take turns."""
+        return next(self._turns) % len(self.queues)
+
+    def land(self, job: Callable[..., None], *args: object) -> Future[None]:
+        self.landed = self.lander.submit(job, *args)
+        return self.landed
+
+    def quiesce(self) -> None:
+        """After an error, wait until nothing touches the user's arrays or the buffers any more."""
+        for queue in (self.up, *self.queues, *self.untimed, self.down):
+            with contextlib.suppress(cl.Error):
+                queue.finish()
+        self.sender.reset()
+        self.receiver.reset()
 
 
 class Device:
@@ -49,6 +79,7 @@ class Device:
         self.info = schedulers.Device(id, found.kind, f"stand-in GPU on {name}" if standin else name, standin)
         self.driver, self.in_place = found.driver, found.in_place
         self.units: int = handle.max_compute_units
+        self.filling_items = 1024 * self.units  # fewer leave room for another kernel
         self.largest_group: int = handle.max_work_group_size
         self.largest_local: list[int] = list(handle.max_work_item_sizes)
         self.local_bytes: int = handle.local_mem_size
@@ -57,6 +88,9 @@ class Device:
         self.own_memory_bytes: int = handle.global_mem_size * 7 // 8  # the driver needs some too
         capped = memory_cap is not None and found.kind == "gpu"
         self.memory_bytes = min(self.own_memory_bytes, memory_cap or 0) if capped else self.own_memory_bytes
+        self.locks_pages = locks_pages(handle)
+        key = cache.digest(repr((identity(handle), self.units, self.in_place)).encode()).hex()[:16]
+        self.hardware = Hardware(key, self.units, bool(handle.type & cl.device_type.GPU), self.in_place)
         self._lock = threading.Lock()
         self._resources: Resources | None = None
 
@@ -76,10 +110,12 @@ class Device:
 
     def close(self) -> None:
         if self._resources:
-            self._resources.downloader.shutdown()
+            self._resources.lander.shutdown()
+            self._resources.pinned.unlock_all()
             self._resources = None
 
     def limits(self, launch: Launch) -> Limits:
+        """With nothing kept."""
         aligned = enumerate(zip(launch.addresses, launch.alignments, strict=True)) if self.in_place else ()
         in_place = frozenset([storage for storage, (address, align) in aligned if address % align == 0])
         memory = self.own_memory_bytes if launch.reference else self.memory_bytes

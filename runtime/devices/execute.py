@@ -1,40 +1,65 @@
-"""Runs a device's share of a launch: upload, kernel and download, piece by piece."""
+"""Starts a device's share of a launch: upload, kernel and download, piece by piece.
 
-import contextlib
+The calling thread uploads and launches, and returns without waiting. The device's lander waits and downloads.
+"""
+
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from runtime.access.grid import Chunk
+from runtime.access.boxes import total_bytes
+from runtime.access.grid import Chunk, items
 from runtime.access.transform import launch_arguments
-from runtime.devices import images, merging
-from runtime.devices.copies import Bytes
+from runtime.devices import merging
+from runtime.devices.arguments import kernel_arguments, read_image
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
+from runtime.devices.holdings import Holdings, limits_for
 from runtime.devices.programs import BuildError
+from runtime.devices.residence import Datum, upload
 from runtime.devices.timing import phases
-from runtime.devices.transfers import Block, Handler, Receiver, Sender
+from runtime.devices.transfers import Block, Handler
 from runtime.engine.history import ChunkRecord
 from runtime.errors import RunError
-from runtime.plan.launch import Launch, LocalMemory, Sampler
+from runtime.plan.launch import Launch
+from runtime.plan.layout import Claim
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
 
-Report = Callable[[ChunkRecord], None]
+DEVICE_ERRORS = (cl.Error, BuildError, TooLarge, MemoryError)
 
 
-def execute(device: Device, launch: Launch, chunk: Chunk, task: int, report: Report) -> None:
-    """Returns once the results are in host memory. Times are those of `time.perf_counter`."""
+class Order(NamedTuple):
+    task: int
+    launch: Launch
+    chunk: Chunk
+    data: Sequence[Datum]  # the storages, then the images
+    homeward: frozenset[int]  # the storages whose results must reach host memory
+
+
+Done = Callable[[list[ChunkRecord], BaseException | None], None]
+
+
+def failure(task: int, name: str, device: str, error: BaseException) -> BaseException:
+    if not isinstance(error, DEVICE_ERRORS):
+        return error
+    explained = RunError(f"task {task} ({name}) failed on {device}: {error}")
+    explained.__cause__ = error
+    return explained
+
+
+def execute(device: Device, order: Order, done: Done) -> None:
+    """`done` is called once, in any thread; before this returns if the launch could not be made."""
+    run = _Run(device, order)
     try:
-        for stage in plan_stages(launch.layout, chunk, device.limits(launch)):
-            _StageRun(device, launch, stage, task, report).run()
-    except (cl.Error, BuildError, TooLarge, MemoryError) as error:
-        raise RunError(f"task {task} ({launch.layout.summary.name}) failed on {device.id}: {error}") from error
+        run.start(done)
+    except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
+        run.abandon()
+        done([], failure(order.task, order.launch.layout.summary.name, device.id, error))
 
 
 @dataclass(slots=True)
@@ -47,156 +72,179 @@ class _Flight:
     buffers: dict[int, cl.Buffer] = field(default_factory=dict)
     pooled: list[cl.Buffer] = field(default_factory=list)
     args: list[Any] = field(default_factory=list)
-    events: dict[str, list[cl.Event]] = field(default_factory=dict)
+    events: dict[str, list[cl.Event]] = field(default_factory=lambda: {"write": [], "kernel": [], "read": []})
     emptying: list[Job] = field(default_factory=list)
+    bytes_in: int = 0
+    bytes_out: int = 0
     start_s: float = 0
     queued_s: float = 0
     end_s: float = 0
 
 
-class _StageRun:
-    """The calling thread uploads and launches; another downloads the earlier pieces meanwhile."""
-
-    def __init__(self, device: Device, launch: Launch, stage: Stage, task: int, report: Report) -> None:
-        self._device, self._launch, self._stage, self._task, self._report = device, launch, stage, task, report
-        self._resources = device.resources
+class _Run:
+    def __init__(self, device: Device, order: Order) -> None:
+        self._device, self._order, self._launch = device, order, order.launch
         self._start_s = time.perf_counter()
-        self._shared = self._flight(Piece(stage.pieces[0].chunk, stage.shared), 1)
-        self._flights = [self._flight(piece, len(stage.pieces)) for piece in stage.pieces]
-        staging = self._resources.staging
-        self._sender = Sender(staging, [block for each in (self._shared, *self._flights) for block in each.uploads])
-        self._receiver = Receiver(staging, self._resources.down)
+        self._flights: list[_Flight] = []
+        self._records: list[ChunkRecord] = []
+        self._jobs: list[Future[None]] = []
+        self._holdings: Holdings | None = None
 
-    def run(self) -> None:
-        resources, flights = self._resources, self._flights
-        landing: deque[tuple[_Flight, Future[None]]] = deque()
-        try:
-            if self._stage.shared:
-                self._upload(self._shared, resources.queues[0])
-                resources.queues[0].finish()
-            for index, flight in enumerate(flights):
-                landed = None
-                if len(landing) == self._stage.lanes:
-                    landing[0][1].result()
-                    landed, _ = landing.popleft()
-                queue = resources.queues[index % len(resources.queues)]
-                self._upload(flight, queue)
-                self._start(flight, queue)
-                if len(flights) == 1:
-                    self._download(flight)
-                    landed = flight
-                else:
-                    queue.flush()
-                    landing.append((flight, resources.downloader.submit(self._download, flight)))
-                if landed:
-                    self._record(landed)
-            for flight, future in landing:
-                future.result()
-                self._record(flight)
-        except BaseException:
-            self._abandon([future for _, future in landing])
-            raise
-        finally:
-            for flight in (self._shared, *flights):
-                self._release(flight)
+    def start(self, done: Done) -> None:
+        order = self._order
+        self._resources = resources = self._device.resources
+        for datum, param in zip(order.data[len(self._launch.addresses) :], self._launch.images, strict=True):
+            everything = ((0, datum.nbytes),)
+            datum.claim_at_home(Claim(everything, everything if self._launch.layout.summary.writes(param) else ()))
+        limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
+        stages = plan_stages(self._launch.layout, order.chunk, limits)
+        self._holdings = holdings = Holdings(resources, order.task, self._launch.layout, order.chunk, order.data)
+        holdings.claim(stages, order.homeward)
+        # Kernels that fill the device take turns, which keeps their timings true. Smaller ones overlap.
+        self._lane = resources.next_lane() if items(order.chunk) < self._device.filling_items else 0
+        for index, stage in enumerate(stages):
+            if index:
+                self._jobs[-1].result()
+            self._start_stage(stage, holdings)
+        holdings.used_until(resources.land(self._finish, holdings, done))
 
-    def _flight(self, piece: Piece, pieces: int) -> _Flight:
-        flight, staging = _Flight(piece), self._resources.staging
+    def _start_stage(self, stage: Stage, holdings: Holdings) -> None:
+        resources = self._resources
+        shared = self._flight(Piece(self._order.chunk, stage.shared), 1, holdings)
+        flights = [self._flight(piece, len(stage.pieces), holdings) for piece in stage.pieces]
+        flights[-1].uploads += holdings.remaining_uploads()
+        self._flights += [shared, *flights]
+        resources.sender.announce(block for each in (shared, *flights) for block in each.uploads)
+        self._upload(shared, holdings)
+        waits = holdings.earlier_commands() + shared.events["write"][-1:]
+        flights[0].events["write"], flights[0].bytes_in = shared.events["write"], shared.bytes_in
+        flights[-1].downloads += shared.downloads
+        for index, flight in enumerate(flights):
+            if stage.passing_bytes and index >= stage.lanes:
+                self._jobs[-stage.lanes].result()
+            self._upload(flight, holdings)
+            flight.buffers |= shared.buffers
+            if flight is flights[-1]:
+                flight.pooled, shared.pooled = flight.pooled + shared.pooled, []
+            self._launch_kernel(stage, flight, waits + flight.events["write"][-1:])
+            holdings.note_commands(self._lane, flight.events["kernel"][-1], flight.events["write"][-1:])
+            self._jobs.append(resources.land(self._download, flight))
+            waits = []  # the queue is in order
+
+    def _flight(self, piece: Piece, pieces: int, holdings: Holdings) -> _Flight:
+        flight, resources = _Flight(piece), self._resources
         for move in piece.moves:
-            if move.mode is not Mode.IN_PLACE:
-                host = self._launch.host(move.storage)
-                send, receive = self._handlers(host, move, piece.chunk)
-                flight.uploads += staging.blocks(move.storage, move.held.start, host, move.upload, send, pieces)
-                flight.downloads += staging.blocks(move.storage, move.held.start, host, move.download, receive, pieces)
+            if move.mode is Mode.IN_PLACE:
+                continue
+            datum, (send, receive) = self._order.data[move.storage], self._handlers(move, piece.chunk)
+            place = (move.storage, move.held.start, datum.host)
+            if move.mode is Mode.KEEP:
+                flight.uploads += holdings.uploads(move.storage, piece.chunk)
+            elif move.upload:
+                staged = datum.is_staged(resources, total_bytes(move.upload) * pieces)
+                flight.uploads += resources.staging.blocks(*place, move.upload, staged, send)
+            if move.download:
+                staged = datum.is_staged(resources, total_bytes(move.download) * pieces)
+                flight.downloads += resources.staging.blocks(*place, move.download, staged, receive)
         return flight
 
-    def _handlers(self, host: Bytes, move: Move, chunk: Chunk) -> tuple[Handler | None, Handler | None]:
-        if move.mode is Mode.COPY:
+    def _handlers(self, move: Move, chunk: Chunk) -> tuple[Handler | None, Handler | None]:
+        if move.mode in (Mode.COPY, Mode.KEEP):
             return None, None
-        use = self._launch.layout.use(chunk)[move.storage]
+        use, host = self._launch.layout.use(chunk)[move.storage], self._order.data[move.storage].host
         return merging.combine(host, use.atomic) if use.atomic else merging.merge(host, move.upload[0], use.unit)
 
-    def _upload(self, flight: _Flight, queue: cl.CommandQueue) -> None:
+    def _upload(self, flight: _Flight, holdings: Holdings) -> None:
         resources = self._resources
         flight.start_s = time.perf_counter()
         for storage, mode, held, _, _ in flight.piece.moves:
             if mode is Mode.IN_PLACE:
                 flight.buffers[storage] = resources.wrap(self._launch.addresses[storage] + held.start, held.width)
+            elif mode is Mode.KEEP:
+                flight.buffers[storage] = holdings.mirrors[storage].buffer
             else:
                 flight.pooled.append(resources.buffers.take(held.width))
                 flight.buffers[storage] = flight.pooled[-1]
-        flight.events["write"] = writes = []
-        for block in flight.uploads:
-            writes += self._sender.send(queue, flight.buffers[block.storage], block)
+        if flight.uploads:
+            flight.events["write"] += upload(resources, resources.up, holdings.buffers | flight.buffers, flight.uploads)
+            resources.up.flush()
+            flight.bytes_in += sum([block.box.nbytes for block in flight.uploads])
+            flight.uploads = []
 
-    def _start(self, flight: _Flight, queue: cl.CommandQueue) -> None:
-        launch, chunk = self._launch, flight.piece.chunk
-        grid, bases = launch.layout.grid, launch.bases(self._stage, flight.piece)
+    def _launch_kernel(self, stage: Stage, flight: _Flight, waits: list[cl.Event]) -> None:
+        launch, chunk, device = self._launch, flight.piece.chunk, self._device
+        grid, bases = launch.layout.grid, launch.bases(stage, flight.piece)
         kernel = self._resources.programs.kernel(launch.text(bases), launch.source.options, launch.layout.summary.name)
-        flight.args = self._arguments(self._shared.buffers | flight.buffers)
+        flight.args = kernel_arguments(self._resources.context, launch, flight.buffers)
         for index, arg in enumerate(
             flight.args if bases is None else launch_arguments(grid, chunk, bases) + flight.args
         ):
             kernel.set_arg(index, arg)
-        flight.events["kernel"] = events = []
-        flight.queued_s = time.perf_counter()
-        for part, local in launch.layout.ranges(chunk, self._device.largest_group):
+        queue, flight.queued_s = self._resources.queues[self._lane], time.perf_counter()
+        for part, local in launch.layout.ranges(chunk, device.largest_group, not device.hardware.is_gpu):
             offset, size = grid.extent(part)
-            events.append(cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset if any(offset) else None))
-
-    def _arguments(self, buffers: dict[int, cl.Buffer]) -> list[Any]:
-        launch, context = self._launch, self._resources.context
-        args: list[Any] = list(launch.args)
-        for binding in launch.layout.bindings.values():
-            args[binding.param] = buffers[binding.storage]
-        for index, array in launch.images.items():
-            args[index] = images.make_image(context, launch.layout.summary.params[index], array)
-        for index, arg in enumerate(args):
-            if type(arg) is LocalMemory:
-                args[index] = cl.LocalMemory(arg.size)
-            elif type(arg) is Sampler:
-                args[index] = images.make_sampler(context, arg)
-        return args
+            flight.events["kernel"].append(
+                cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset if any(offset) else None, waits)
+            )
+        queue.flush()
 
     def _download(self, flight: _Flight) -> None:
-        resources = self._resources
-        flight.events["kernel"][-1].wait()
-        flight.events["read"], flight.emptying = self._receiver.receive(flight.buffers, flight.downloads)
-        for index, array in self._launch.images.items():
-            if self._launch.layout.summary.writes(index):
-                flight.events["read"].append(images.read_image(resources.context, flight.args[index], array))
-        flight.end_s = time.perf_counter()
-        self._release(flight)
+        resources, reads = self._resources, flight.events["read"]
+        try:
+            flight.events["kernel"][-1].wait()
+            events, flight.emptying = resources.receiver.receive(resources.down, flight.buffers, flight.downloads)
+            reads += events
+            for index, array in self._launch.images.items():
+                if self._launch.layout.summary.writes(index):
+                    reads.append(read_image(resources.context, flight.args[index], array))
+            for event in reads:
+                event.wait()
+        finally:
+            flight.bytes_out = sum([block.box.nbytes for block in flight.downloads])
+            flight.end_s, flight.downloads = time.perf_counter(), []  # with any snapshots that they hold
+            self._release(flight)
 
     def _release(self, flight: _Flight) -> None:
         while flight.pooled:
             self._resources.buffers.give(flight.pooled.pop())
 
-    def _record(self, flight: _Flight) -> None:
+    def _finish(self, holdings: Holdings, done: Done) -> None:
+        try:
+            for job in self._jobs:
+                job.result()
+            records = [self._record(flight) for flight in self._flights if flight.events["kernel"]]
+            holdings.landed()
+        except Exception as error:
+            self._resources.receiver.reset()
+            holdings.distrust()
+            done([], failure(self._order.task, self._launch.layout.summary.name, self._device.id, error))
+        else:
+            self._resources.landed_s = max([record.end_s for record in records])
+            done(records, None)
+
+    def _record(self, flight: _Flight) -> ChunkRecord:
         launch, summary = self._launch, self._launch.layout.summary
         for job in flight.emptying:
             job.wait()
             flight.end_s = max(flight.end_s, job.end_s)
-        if flight is self._flights[0]:
-            flight.start_s = self._start_s
-            flight.uploads += self._shared.uploads
-            flight.events["write"] += self._shared.events.get("write", ())
-        bytes_in, bytes_out = (sum([block.box.nbytes for block in each]) for each in (flight.uploads, flight.downloads))
         for index, array in launch.images.items():
-            bytes_in, bytes_out = bytes_in + array.nbytes, bytes_out + array.nbytes * summary.writes(index)
+            flight.bytes_in += array.nbytes
+            flight.bytes_out += array.nbytes * summary.writes(index)
+        start_s = self._start_s if flight is self._flights[1] else flight.start_s
+        timed = phases(flight.events, flight.queued_s, start_s, flight.end_s)
+        start_s = min(max(start_s, self._resources.landed_s), flight.end_s)
         offset, size = launch.layout.grid.extent(flight.piece.chunk)
-        times = (flight.start_s, flight.end_s)
-        timed = phases(flight.events, flight.queued_s, *times)
-        self._report(
-            ChunkRecord(self._task, summary.name, self._device.id, offset, size, *times, bytes_in, bytes_out, timed)
+        moved = (flight.bytes_in, flight.bytes_out)
+        return ChunkRecord(
+            self._order.task, summary.name, self._device.id, offset, size, start_s, flight.end_s, *moved, timed
         )
-        flight.events, flight.uploads, flight.downloads = {}, [], []  # with any snapshots that they hold
 
-    def _abandon(self, downloads: list[Future[None]]) -> None:
-        """After an error, wait until nothing touches the user's arrays or the buffers any more."""
-        wait(downloads)
-        self._sender.close()
-        self._receiver.close()
-        for queue in (*self._resources.queues, self._resources.down):
-            with contextlib.suppress(cl.Error):
-                queue.finish()
+    def abandon(self) -> None:
+        if not self._holdings:
+            return
+        resources = self._resources
+        wait([resources.landed] if resources.landed else [])
+        resources.quiesce()
+        self._holdings.distrust()
+        for flight in self._flights:
+            self._release(flight)

@@ -10,6 +10,10 @@ from runtime.engine.history import Phase
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 
 
+def queued_after_s(first: Any, second: Any) -> float:
+    return float(second.get_profiling_info(_QUEUED) - first.get_profiling_info(_QUEUED)) / 1e9
+
+
 def phases(
     events: Mapping[str, Sequence[Any]], queued_s: float, earliest_s: float, latest_s: float
 ) -> dict[str, Phase]:

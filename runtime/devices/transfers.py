@@ -10,21 +10,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import cycle
+from itertools import count
 from operator import setitem
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from runtime.access.boxes import Box, Region, total_bytes
+from runtime.access.boxes import Box, Region
 from runtime.devices.copies import Bytes, enqueue, packed, view
 from runtime.devices.crew import Crew, Job
 from runtime.devices.discovery import usable_cores
-from runtime.devices.memory import PinnedMemory
+from runtime.devices.pinning import PinnedMemory
+from runtime.plan.stages import DIRECT_BYTES
 
 SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones fall out of the cache
-DIRECT_BYTES = 8 << 20  # up to here the driver's own copy is as fast
 MOST_THREADS = 14
 ALLOWED_BYTES = 384 << 20
 ON_THE_BUS = 3  # slots of a ring beyond those that the crew works on
@@ -64,14 +64,10 @@ class Staging:
                     job.wait()
                 self.rings, self.nbytes = list(memory.reshape(2, -1, SLOT_BYTES)), memory.nbytes
 
-    def pays_for(self, host: Bytes, region: Region, pieces: int) -> bool:
-        return total_bytes(region) * pieces > DIRECT_BYTES and not self._pinned.holds(host)
-
     def blocks(
-        self, storage: int, first_byte: int, host: Bytes, region: Region, handler: Handler | None, pieces: int
+        self, storage: int, first_byte: int, host: Bytes, region: Region, staged: bool, handler: Handler | None = None
     ) -> list[Block]:
-        """The region is one of `pieces` like it in a stream."""
-        if not (handler or self.pays_for(host, region, pieces)):
+        if not (handler or staged):
             return [Block(storage, first_byte, host, box, False, None) for box in region]
         if not self.nbytes:
             self.warm()
@@ -87,6 +83,10 @@ class Staging:
         return self.crew.start(partial(setitem, target, ..., source))
 
 
+def staging_pays(nbytes: int, pinned: bool) -> bool:
+    return nbytes > DIRECT_BYTES and not pinned
+
+
 def _enqueue(
     queue: cl.CommandQueue, buffer: cl.Buffer, block: Block, slot: Bytes | None, upload: bool
 ) -> list[cl.Event]:
@@ -99,49 +99,71 @@ def _enqueue(
 
 def _settle(jobs: Iterable[Job]) -> None:
     for job in jobs:
-        with contextlib.suppress(Exception):  # on the way out with an earlier error
+        with contextlib.suppress(Exception):
             job.wait()
 
 
 class Sender:
-    """Uploads blocks in the order announced, filling slots for the next ones ahead of time."""
+    """Uploads blocks in the order announced, filling slots for the next ones ahead of time. For one thread."""
 
-    def __init__(self, staging: Staging, blocks: Iterable[Block]) -> None:
-        self._staging = staging
-        self._coming = deque(block for block in blocks if block.staged)
-        self._slots = cycle(staging.rings[0] if self._coming else ())
+    def __init__(self, staging: Staging) -> None:
+        self._staging, self._turns = staging, count()
+        self._coming: deque[Block] = deque()
         self._filling: deque[tuple[Bytes, Job]] = deque()
         self._sent: deque[list[cl.Event]] = deque()
+
+    def announce(self, blocks: Iterable[Block]) -> None:
+        self._coming.extend([block for block in blocks if block.staged])
 
     def send(self, queue: cl.CommandQueue, buffer: cl.Buffer, block: Block) -> list[cl.Event]:
         if not block.staged:
             return _enqueue(queue, buffer, block, None, upload=True)
+        ring = self._staging.rings[0]
         while self._coming and len(self._filling) < self._staging.threads:
-            if len(self._filling) + len(self._sent) == self._staging.threads + ON_THE_BUS:
+            if len(self._filling) + len(self._sent) == len(ring):
                 cl.wait_for_events(self._sent.popleft())
-            slot = next(self._slots)
+            slot = ring[next(self._turns) % len(ring)]
             self._filling.append((slot, self._staging.copy(self._coming.popleft(), slot, upload=True)))
         slot, job = self._filling.popleft()
         job.wait()
         self._sent.append(_enqueue(queue, buffer, block, slot, upload=True))
         return self._sent[-1]
 
-    def close(self) -> None:
+    def reset(self) -> None:
+        """After an error, once the queues are finished."""
         _settle(job for _, job in self._filling)
+        for waiting in (self._coming, self._filling, self._sent):
+            waiting.clear()
 
 
 class Receiver:
     """Downloads blocks, leaving the crew to empty their slots behind it."""
 
-    def __init__(self, staging: Staging, queue: cl.CommandQueue) -> None:
-        self._staging, self._queue = staging, queue
-        self._slots = cycle(staging.rings[1] if staging.rings else ())
+    def __init__(self, staging: Staging) -> None:
+        self._staging, self._turns, self._lock = staging, count(), threading.Lock()
         self._emptying: deque[Job] = deque()
 
-    def receive(self, buffers: dict[int, cl.Buffer], blocks: list[Block]) -> tuple[list[cl.Event], list[Job]]:
-        """Returns once the device's buffers are free. The host has the data once the jobs are done."""
+    def receive(
+        self, queue: cl.CommandQueue, buffers: dict[int, cl.Buffer], blocks: list[Block]
+    ) -> tuple[list[cl.Event], list[Job]]:
+        """The host has the data once the events and the jobs are done."""
         events: list[cl.Event] = []
-        jobs: list[Job] = []
+        for block in blocks:
+            if not block.staged:
+                events += _enqueue(queue, buffers[block.storage], block, None, upload=False)
+        if not (staged := [block for block in blocks if block.staged]):
+            return events, []
+        with self._lock:
+            try:
+                return events, self._through_slots(queue, buffers, staged, events)
+            except BaseException:
+                self.reset()
+                raise
+
+    def _through_slots(
+        self, queue: cl.CommandQueue, buffers: dict[int, cl.Buffer], blocks: list[Block], events: list[cl.Event]
+    ) -> list[Job]:
+        ring, jobs = self._staging.rings[1], []
         reading: deque[tuple[Block, Bytes, list[cl.Event]]] = deque()
 
         def hand_over() -> None:
@@ -151,21 +173,16 @@ class Receiver:
             self._emptying.append(jobs[-1])
 
         for block in blocks:
-            if not block.staged:
-                events += _enqueue(self._queue, buffers[block.storage], block, None, upload=False)
-                continue
-            if len(reading) + len(self._emptying) == self._staging.threads + ON_THE_BUS:
-                self._emptying.popleft().wait()
-            slot = next(self._slots)
-            reading.append((block, slot, _enqueue(self._queue, buffers[block.storage], block, slot, upload=False)))
+            if len(reading) + len(self._emptying) == len(ring):
+                _settle([self._emptying.popleft()])  # its error is its caller's
+            slot = ring[next(self._turns) % len(ring)]
+            reading.append((block, slot, _enqueue(queue, buffers[block.storage], block, slot, upload=False)))
             events += reading[-1][2]
             if len(reading) == ON_THE_BUS:
                 hand_over()
         while reading:
             hand_over()
-        if events:
-            events[-1].wait()
-        return events, jobs
+        return jobs
 
-    def close(self) -> None:
-        _settle(self._emptying)
+    def reset(self) -> None:
+        _settle(list(self._emptying))

@@ -1,10 +1,14 @@
-"""The state that selectors look at: free devices and ready tasks."""
+"""The state that selectors look at: devices, waiting tasks and estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from runtime.engine.heaps import ReadyTasks
-from schedulers.contract import Device, Kind, Placement, Task
+from runtime.engine.estimates import Link, regret_s, together_s
+from runtime.engine.forecast import Forecast
+from runtime.engine.graph import Node
+from runtime.engine.heaps import ReadyTasks, TaskHeap
+from runtime.engine.outlook import Outlook
+from schedulers.contract import Device, Estimate, Kind, Placement, Task
 
 
 class BadPlacement(Exception):
@@ -14,37 +18,122 @@ class BadPlacement(Exception):
 class Board(ReadyTasks):
     """Implements schedulers.View."""
 
-    def __init__(self, devices: Sequence[Device]) -> None:
+    def __init__(self, devices: Sequence[Device], links: Mapping[str, Link]) -> None:
         super().__init__()
         self.devices = tuple(devices)
         self.now_s = 0.0
         self.largest_items = 0
+        self.nodes: dict[int, Node] = {}
+        self.looks_ahead = False  # the selector has asked for `urgent`
         self._free = {kind: [device for device in devices if device.kind == kind] for kind in ("cpu", "gpu")}
-        self._queued: dict[str, int] = {device.id: 0 for device in devices}
-        self._unplaced: dict[Task, list[tuple[int, int]]] = {}
+        self._forecast, self._outlook = Forecast(links), Outlook(devices, links)
+        self._urgent = TaskHeap(lambda task: (-self.path_s(task),))
 
     def free(self, kind: Kind | None = None, task: Task | None = None) -> list[Device]:
         devices = self._free[kind] if kind else self._free["gpu"] + self._free["cpu"]
         return [device for device in devices if task is None or device.id in task.devices]
 
     def unplaced(self, task: Task) -> list[tuple[int, int]]:
-        return list(self._unplaced.get(task, ()))
+        node = self.nodes.get(task.id)
+        return list(node.unplaced) if node and node.offered else []
+
+    @property
+    def urgent(self) -> TaskHeap:
+        self.looks_ahead = True
+        return self._urgent
+
+    def behind(self, task: Task) -> Device | None:
+        return self.nodes[task.id].behind
+
+    def queued(self, device: Device) -> int:
+        return self._forecast.queued(device.id)
+
+    def free_s(self, device: Device) -> float:
+        return self._forecast.free_s(device.id, self.now_s)
+
+    def measured(self, task: Task, device: Device) -> bool:
+        return self.nodes[task.id].work.timing.measured(device.id)
+
+    def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
+        low, high = start / task.groups, 1 if stop is None else stop / task.groups
+        cost = self._forecast.cost(self.nodes[task.id].work, device.id, low, high)
+        return Estimate(cost.kernel_s, cost.moving_s, self._forecast.times(cost, device.id, self.now_s)[2])
+
+    def onward_s(self, task: Task, device: Device) -> float:
+        after_s, work = self._outlook.prospects[task.id].after_s, self.nodes[task.id].work
+        credit_s = regret_s(work) and min(regret_s(work), self._forecast.cost(work, device.id, 0, 1).moving_s)
+        return after_s[device.id] - min(after_s.values()) - credit_s
+
+    def path_s(self, task: Task) -> float:
+        return self._outlook.prospects[task.id].path_s
+
+    def price(self, device: Device) -> float:
+        return self._outlook.prices[device.id]
+
+    def beside_s(self, task: Task) -> float:
+        return max(0.0, self._outlook.backlog_s - self._outlook.prospects[task.id].path_worth_s)
 
     @property
     def idle(self) -> bool:
-        return not any(self._queued.values())
+        return self._forecast.idle
 
-    def offer(self, task: Task) -> None:
-        self._unplaced[task] = [(0, task.groups)]
-        for heap in self.heaps_of(task):
-            heap.add(task)
+    @property
+    def has_work(self) -> bool:
+        return bool(len(self._urgent if self.looks_ahead else self.ready))
 
-    def withdraw(self, task: Task) -> None:
-        if self._unplaced.pop(task, None) is not None:
-            for heap in self.heaps_of(task):
-                heap.discard(task)
+    def add(self, node: Node) -> None:
+        self.largest_items = max(node.task.items, self.largest_items if self.nodes else 0)
+        self.nodes[node.task.id] = node
+        self._outlook.add(node)
+
+    def survey(self) -> None:
+        if self._outlook.survey(self.nodes):
+            self._urgent.reorder()
+
+    def remove(self, node: Node) -> None:
+        del self.nodes[node.task.id]
+        self._outlook.remove(node)
+
+    def offer(self, node: Node) -> None:
+        """Show the task to the selector, if it can now be placed."""
+        if node.unplaced and not node.error and (not node.waits_for or node.behind):
+            if not node.offered:
+                node.offered = True
+                self._urgent.add(node.task)
+            for heap in () if node.waits_for else self.heaps_of(node.task):
+                heap.add(node.task)
+
+    def withdraw(self, node: Node) -> None:
+        if node.offered:
+            node.offered = False
+            for heap in (self._urgent, *self.heaps_of(node.task)):
+                heap.discard(node.task)
 
     def place(self, placement: Placement) -> None:
+        task, start, stop, device = placement.task, placement.start, placement.stop, placement.device
+        node = self._checked(placement)
+        ranges = node.unplaced
+        index = next(i for i, (low, high) in enumerate(ranges) if low <= start and stop <= high)
+        low, high = ranges[index]
+        ranges[index : index + 1] = [(a, b) for a, b in ((low, start), (stop, high)) if a < b]
+        node.running += 1
+        node.devices.add(device)
+        if not self._forecast.queued(device.id):
+            self._free[device.kind].remove(device)
+        if stop - start == task.groups:
+            kernel_s = self._outlook.prospects[task.id].kernel_s
+            best_s = together_s(kernel_s.values()) if task.groups > 1 else min(kernel_s.values())
+            for operand in node.work.operands:
+                operand.data.regret_s += kernel_s[device.id] - best_s
+        self._forecast.book(node.work, device.id, start / task.groups, stop / task.groups, self.now_s)
+        if not ranges:
+            self.withdraw(node)
+            self._outlook.placed(node)
+            for follower in node.followers:
+                follower.leader_placed(node)
+                self.offer(follower)
+
+    def _checked(self, placement: Placement) -> Node:
         task, start, stop, device = placement.task, placement.start, placement.stop, placement.device
         if not isinstance(task, Task) or device not in self.devices:
             raise BadPlacement(f"returned {placement!r}, which does not hold one of the view's tasks and devices")
@@ -53,21 +142,16 @@ class Board(ReadyTasks):
             raise BadPlacement(f"{what}, which is not a range within its {task.groups} group(s)")
         if device.id not in task.devices:
             raise BadPlacement(f"{what} on {device.id}, but it can run only on {', '.join(sorted(task.devices))}")
-        ranges = self._unplaced.get(task, [])
-        index = next((i for i, (low, high) in enumerate(ranges) if low <= start and stop <= high), None)
-        if index is None:
+        if not any(low <= start and stop <= high for low, high in self.unplaced(task)):
             raise BadPlacement(f"{what} twice")
-        low, high = ranges[index]
-        ranges[index : index + 1] = [(a, b) for a, b in ((low, start), (stop, high)) if a < b]
-        if not ranges:
-            self.withdraw(task)
-        if not self._queued[device.id]:
-            self._free[device.kind].remove(device)
-        self._queued[device.id] += 1
+        node = self.nodes[task.id]
+        if (behind := node.behind) and behind != device:
+            raise BadPlacement(f"{what} on {device.id}, but it waits for work on {behind.id}")
+        return node
 
     def release(self, device: Device) -> None:
-        self._queued[device.id] -= 1
-        if not self._queued[device.id]:
+        self._forecast.ended(device.id, self.now_s)
+        if not self._forecast.queued(device.id):
             self._free[device.kind].append(device)
 
     def forget_order(self) -> None:

@@ -1,95 +1,93 @@
 """Takes events, asks the selector, and says what to run."""
 
 import math
-import threading
 import traceback
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 
 from runtime.engine.board import BadPlacement, Board
-from runtime.engine.dependencies import Dependencies, Span
-from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submitted, Woken
+from runtime.engine.dependencies import Dependencies
+from runtime.engine.estimates import Link
+from runtime.engine.graph import Node
+from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submission, Submitted, Woken
 from runtime.errors import SelectorError
-from schedulers import Device, Placement, Selector, Task, WakeAt
-
-
-@dataclass(slots=True)
-class _Open:
-    """A task that has not finished."""
-
-    task: Task
-    spans: Sequence[Span]
-    waits_for: int
-    followers: "list[_Open]" = field(default_factory=list)
-    running: int = 0
-    error: BaseException | None = None
+from schedulers import Device, Placement, Selector, WakeAt
 
 
 class Engine:
-    def __init__(self, devices: Sequence[Device], selector: Selector, name: str, lockstep: bool = False) -> None:
+    """One thread at a time may call it. Each device must be given its placements in the order returned."""
+
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        links: Mapping[str, Link],
+        selector: Selector,
+        name: str,
+        lockstep: bool = False,
+    ) -> None:
         """With `lockstep` the selector is asked only on an idle machine, so timing cannot sway it."""
         self._selector, self._name, self._lockstep = selector, name, lockstep
-        self._lock = threading.Lock()
-        self._board = Board(devices)
+        self._board = Board(devices, links)
         self._dependencies = Dependencies()
-        self._open: dict[int, _Open] = {}
         self._wake_s = math.inf
         self._out: list[Instruction] = []
 
     def handle(self, event: Event, now_s: float) -> list[Instruction]:
-        with self._lock:
-            self._out = []
-            self._board.now_s = now_s = max(now_s, self._board.now_s)
-            if self._wake_s <= now_s or isinstance(event, Woken):
-                self._wake_s = math.inf
-            match event:
-                case Submitted(tasks):
-                    for task, spans in tasks:
-                        self._submit(task, spans)
-                case ChunkDone(placement, error):
-                    self._board.release(placement.device)
-                    entry = self._open[placement.task.id]
-                    entry.running -= 1
-                    self._settle(entry, error)
-                case Cancelled(error):
-                    self._abandon(error)
-            self._schedule()
-            return self._out
+        self._out = []
+        self._board.now_s = now_s = max(now_s, self._board.now_s)
+        if self._wake_s <= now_s or isinstance(event, Woken):
+            self._wake_s = math.inf
+        match event:
+            case Submitted(submissions):
+                for submission in submissions:
+                    self._submit(submission)
+                self._board.survey()
+            case ChunkDone(placement, error):
+                self._board.release(placement.device)
+                node = self._board.nodes[placement.task.id]
+                node.running -= 1
+                self._settle(node, error)
+            case Cancelled(error):
+                self._abandon(error)
+        self._schedule()
+        return self._out
 
-    def _submit(self, task: Task, spans: Sequence[Span]) -> None:
-        self._board.largest_items = max(task.items, self._board.largest_items if self._open else 0)
-        earlier = self._dependencies.add(task.id, spans)
-        self._open[task.id] = entry = _Open(task, spans, len(earlier))
-        for other in earlier:
-            self._open[other].followers.append(entry)
-        if not earlier:
-            self._board.offer(task)
+    def failure(self, task: int) -> BaseException | None:
+        """Why a placed task should not be started after all, such as the failure of one that it is queued behind."""
+        return self._board.nodes[task].error
 
-    def _settle(self, first: _Open, error: BaseException | None) -> None:
-        """Finish the task if nothing of it is left, and then whatever fails with it."""
+    def _submit(self, submission: Submission) -> None:
+        task, spans, work = submission
+        node = Node(task, spans, work, [(0, task.groups)])
+        for earlier in self._dependencies.add(task.id, spans):
+            node.follow(self._board.nodes[earlier])
+        self._board.add(node)
+        self._board.offer(node)
+
+    def _settle(self, first: Node, error: BaseException | None) -> None:
+        """Finish the task if nothing of it is left, and then whatever ends with it."""
         first.error = first.error or error
-        if first.error:
-            self._board.withdraw(first.task)
-        if first.running or first.waits_for or self._board.unplaced(first.task):
-            return
-        ended = [first]
-        for entry in ended:
-            del self._open[entry.task.id]
-            self._dependencies.remove(entry.task.id, entry.spans)
-            self._out.append(Finished(entry.task, entry.error))
-            for follower in entry.followers:
-                follower.waits_for -= 1
-                follower.error = follower.error or entry.error
-                if follower.waits_for == 0 and follower.error:
+        ended = [first] if self._over(first) else []
+        for node in ended:
+            self._board.remove(node)
+            self._dependencies.remove(node.task.id, node.spans)
+            self._out.append(Finished(node.task, node.error))
+            for follower in node.followers:
+                follower.leader_ended(node)
+                if self._over(follower):
                     ended.append(follower)
-                elif follower.waits_for == 0:
-                    self._board.offer(follower.task)
+                else:
+                    self._board.offer(follower)
+
+    def _over(self, node: Node) -> bool:
+        if node.error:
+            self._board.withdraw(node)
+        return not (node.running or node.waits_for or (node.unplaced and not node.error))
 
     def _abandon(self, error: BaseException) -> None:
         """Fail every task that is not fully placed. Chunks that are under way still end first."""
-        for entry in list(self._open.values()):
-            if entry.task.id in self._open and (entry.waits_for or self._board.unplaced(entry.task)):
-                self._settle(entry, error)
+        for node in list(self._board.nodes.values()):
+            if node.task.id in self._board.nodes and node.unplaced:
+                self._settle(node, error)
 
     def _schedule(self) -> None:
         board = self._board
@@ -98,7 +96,7 @@ class Engine:
                 return
             board.forget_order()
         try:
-            while len(board.ready) and self._ask():
+            while board.has_work and self._ask():
                 pass
             if len(board.ready) and board.idle and self._wake_s == math.inf:
                 task = next(iter(board.ready))
@@ -114,7 +112,7 @@ class Engine:
     def _blame(self, error: SelectorError) -> None:
         for placed in self._out:  # these may be the last of the work, and someone must see the error
             if isinstance(placed, Placement):
-                self._open[placed.task.id].error = error
+                self._board.nodes[placed.task.id].error = error
         self._abandon(error)
 
     def _ask(self) -> bool:
@@ -124,7 +122,6 @@ class Engine:
         for answer in list(answers) if isinstance(answers, Iterable) else [answers]:
             if isinstance(answer, Placement):
                 self._board.place(answer)
-                self._open[answer.task.id].running += 1
                 self._out.append(answer)
                 placed = True
             elif not isinstance(answer, WakeAt):

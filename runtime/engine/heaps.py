@@ -10,9 +10,9 @@ from schedulers import Task
 class TaskHeap:
     """A heap that can be read in order, and that any task can leave."""
 
-    def __init__(self, key: Callable[[Task], tuple[int, ...]]) -> None:
+    def __init__(self, key: Callable[[Task], tuple[float, ...]]) -> None:
         self._key = key
-        self._entries: list[tuple[tuple[int, ...], int]] = []  # may still hold tasks that left
+        self._entries: list[tuple[tuple[float, ...], int]] = []  # may still hold tasks that left
         self._tasks: dict[int, Task] = {}
 
     def add(self, task: Task) -> None:
@@ -25,6 +25,10 @@ class TaskHeap:
             self._entries = sorted(entry for entry in self._entries if entry[1] in self._tasks)
         while self._entries and self._entries[0][1] not in self._tasks:
             heapq.heappop(self._entries)
+
+    def reorder(self) -> None:
+        """After the keys have changed."""
+        self._entries = sorted((self._key(task), task.id) for task in self._tasks.values())
 
     def __len__(self) -> int:
         return len(self._tasks)

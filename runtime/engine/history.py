@@ -1,7 +1,12 @@
 """What ran where, and when."""
 
+from collections import deque
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
+
+KEPT_RECORDS = 10_000
 
 
 class Phase(Struct, frozen=True):
@@ -24,13 +29,30 @@ class ChunkRecord(Struct, frozen=True):
     bytes_out: int
     phases: dict[str, Phase]  # "write", "kernel" and "read", where they took place
 
-    def since(self, origin_s: float, first_task: int) -> "ChunkRecord":
-        """With times counted from `origin_s` and tasks from `first_task`."""
+    def since(self, origin_s: float, task: int) -> "ChunkRecord":
+        """With times counted from `origin_s`, and another number for its task."""
         phases = {name: Phase(p.start_s - origin_s, p.end_s - origin_s, p.busy_s) for name, p in self.phases.items()}
         return replace(
             self,
-            task=self.task - first_task,
+            task=task,
             start_s=self.start_s - origin_s,
             end_s=self.end_s - origin_s,
             phases=phases,
         )
+
+
+class History:
+    """The latest records. They come in batches, which need not work theirs out until they are read."""
+
+    def __init__(self) -> None:
+        self._batches: deque[tuple[int, Callable[[], list[ChunkRecord]]]] = deque()
+        self._count = 0
+
+    def add(self, count: int, records: Callable[[], list[ChunkRecord]]) -> None:
+        self._batches.append((count, records))
+        self._count += count
+        while self._count - self._batches[0][0] >= KEPT_RECORDS:
+            self._count -= self._batches.popleft()[0]
+
+    def latest(self) -> list[ChunkRecord]:
+        return [record for _, records in self._batches for record in records()][-KEPT_RECORDS:]

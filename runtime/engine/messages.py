@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from runtime.engine.dependencies import Span
+from runtime.engine.estimates import Work
 from schedulers import Placement, Task, WakeAt
 
 
+class Submission(NamedTuple):
+    task: Task
+    spans: Sequence[Span]
+    work: Work
+
+
 class Submitted(NamedTuple):
-    tasks: Sequence[tuple[Task, Sequence[Span]]]
+    tasks: Sequence[Submission]
 
 
 class ChunkDone(NamedTuple):

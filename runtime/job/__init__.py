@@ -11,12 +11,13 @@ from runtime.job.model import Job
 
 
 def load_job(path: Path, settings: Mapping[str, str] | None = None, search: Sequence[Path] = ()) -> Job:
-    """A Tandem job, a PySchedCL spec or a `.task` list. `settings` override params."""
+    """A Tandem job, a PySchedCL spec or graph, or a `.task` list. `settings` override params."""
     text = read_text(path)
     with located(path):
         if path.suffix.lower() == ".task":
             return pyschedcl.read_task_list(path, text, settings or {}, search)
         document = decode_json(text)
-        if isinstance(document, dict) and "globalWorkSize" in document:
-            return pyschedcl.read_spec(path, document, settings or {}, search)
+        first = document[0] if isinstance(document, list) and document else document
+        if isinstance(first, dict) and "globalWorkSize" in first:
+            return pyschedcl.read_specs(path, document, settings or {}, search)
         return native.read_job(path, document, settings or {}, search)

@@ -1,10 +1,13 @@
 """Arithmetic over a job's params. Nothing here runs the user's text as Python."""
 
 import ast
+import contextlib
 import json
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from runtime.errors import InputError, located
@@ -79,7 +82,7 @@ def evaluate_all(
         return result
 
     try:
-        tree = ast.parse(expression.strip(), mode="eval").body
+        tree = _parse(expression)
         return [walk(node) for node in (tree.elts if isinstance(tree, ast.List | ast.Tuple) else [tree])]
     except InputError:
         raise
@@ -89,6 +92,20 @@ def evaluate_all(
         raise InputError(f"{expression!r} is not an arithmetic expression") from None
     except (ArithmeticError, TypeError, ValueError) as error:
         raise InputError(f"{expression!r} cannot be evaluated: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _parse(expression: str) -> ast.expr:
+    return ast.parse(expression.strip(), mode="eval").body
+
+
+def as_define(value: object, params: Mapping[str, Number], functions: Functions = FUNCTIONS) -> object:
+    """Arithmetic over the params is worked out; any other text goes to the compiler as it is."""
+    if isinstance(value, str) and params.keys() & set(re.findall(r"\b[A-Za-z_]\w*", value)):
+        with contextlib.suppress(InputError):
+            number = evaluate(value, params, functions)
+            return f"({number})" if number < 0 else number
+    return value
 
 
 def whole_number(value: Number, least: int) -> int:

@@ -1,10 +1,10 @@
-"""A job, with every expression evaluated and every name resolved."""
+"""A job, with every name resolved and every expression evaluated but those over loop indices."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -40,6 +40,12 @@ class Buffer:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def blank(self) -> bool:
+        """Whether it starts with every bit clear."""
+        fill = self.contents
+        return isinstance(fill, Fill) and fill.kind == "value" and not any(np.asarray(fill.first, self.dtype).tobytes())
+
 
 @dataclass(frozen=True)
 class BufferName:
@@ -65,9 +71,24 @@ class Step:
     device: str | None = None
 
 
+Indices: TypeAlias = Mapping[str, int]  # of the enclosing loops
+
+
+@dataclass(frozen=True)
+class Loop:
+    place: str
+    repeat: int | Callable[[Indices], int]
+    index: str | None
+    body: "tuple[Step | Loop | Callable[[Indices], Step], ...]"  # a step that uses an index is made when it is due
+    swaps: tuple[tuple[str, ...], ...] = ()  # after each iteration, each name takes the next one's buffer
+    saved: tuple[str, ...] = ()
+    save_every: int = 1
+
+
 @dataclass(frozen=True)
 class Job:
     path: Path
     buffers: Mapping[str, Buffer]
-    steps: tuple[Step, ...]
+    steps: tuple[Step | Loop, ...]
     outputs: tuple[str, ...] | None = None  # None: every buffer that is written
+    launches: int = 0  # within its loops

@@ -1,10 +1,10 @@
 """Reads Tandem's own job files."""
 
-import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from runtime.errors import InputError, located
 from runtime.job.data import open_npy
 from runtime.job.decoding import convert, find_file
-from runtime.job.expressions import Number, evaluate, resolve_params, whole_number
-from runtime.job.model import Buffer, BufferName, Fill, Job, Step
-from runtime.job.schema import VERSION, BufferEntry, Init, JobFile, KernelEntry, Sizes
+from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
+from runtime.job.loops import DEEPEST, count_launches
+from runtime.job.model import Buffer, BufferName, Fill, Indices, Job, Loop, Step
+from runtime.job.schema import VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
 from runtime.plan.launch import LocalMemory, Sampler
 
 # NumPy would take `float` and `int` for 64 bits; next to a kernel they mean what they do in C.
@@ -34,15 +35,13 @@ def read_job(path: Path, document: object, settings: Mapping[str, str], search: 
     for name, entry in file.buffers.items():
         with located(f"buffers.{name}"):
             reader.buffers[name] = reader.buffer(name, convert(entry, BufferEntry))
-    steps = []
-    for index, entry in enumerate(file.kernels):
-        named = f" ({entry['name']})" if isinstance(entry, dict) and "name" in entry else ""
-        with located(place := f"kernels[{index}]{named}"):
-            steps.append(reader.step(place, convert(entry, KernelEntry)))
+    steps = tuple(entry for entry in reader.entries("", file.kernels, ()) if isinstance(entry, Step | Loop))
     for name in file.outputs or ():
         if name not in reader.buffers:
             raise InputError(f"outputs: there is no buffer {name!r}")
-    return Job(path, reader.buffers, tuple(steps), None if file.outputs is None else tuple(file.outputs))
+    return Job(
+        path, reader.buffers, steps, None if file.outputs is None else tuple(file.outputs), count_launches(steps)
+    )
 
 
 @dataclass
@@ -124,15 +123,64 @@ class _Reader:
                 return convert(given["sampler"], Sampler)
             return self.value(given)
 
-    def define(self, value: object) -> object:
-        """Arithmetic over the params is worked out; any other text goes to the compiler as it is."""
-        if isinstance(value, str) and self.params.keys() & set(re.findall(r"\b[A-Za-z_]\w*", value)):
-            with contextlib.suppress(InputError):
-                number = evaluate(value, self.params)
-                return f"({number})" if number < 0 else number
-        return value
+    def entries(
+        self, within: str, listed: list[Any], indices: tuple[str, ...]
+    ) -> Iterator[Step | Loop | Callable[[Indices], Step]]:
+        for position, given in enumerate(listed):
+            place = f"{within}kernels[{position}]"
+            if isinstance(given, dict) and given.keys() & {"repeat", "kernels"}:
+                with located(place):
+                    loop = self.loop(place, convert(given, LoopEntry), indices)
+                inner = (*indices, loop.index or "")
+                yield replace(loop, body=tuple(self.entries(f"{place}.", given["kernels"], inner)))
+                continue
+            with located(
+                place := place + (f" ({given['name']})" if isinstance(given, dict) and "name" in given else "")
+            ):
+                entry = convert(given, KernelEntry)
+                source = find_file(entry.src, self.folders)
+                varies = indices and _mentions(
+                    [value for key, value in given.items() if key not in ("name", "src")], indices
+                )
+                step = partial(self.step_at, place, entry, source) if varies else self.step(place, entry, source)
+            yield step
 
-    def step(self, place: str, entry: KernelEntry) -> Step:
+    def loop(self, place: str, entry: LoopEntry, indices: tuple[str, ...]) -> Loop:
+        """Without its body."""
+        if len(indices) == DEEPEST:
+            raise InputError(f"loops nest at most {DEEPEST} deep")
+        if entry.index is not None and not entry.index.isidentifier():
+            raise InputError(f"index {entry.index!r} is not a name")
+        if entry.index in (*self.params, *self.buffers, *indices):
+            raise InputError(f"index {entry.index!r} is already a param, a buffer or an outer loop's index")
+        swapped, saved = [name for names in entry.swap for name in names], entry.save.buffers if entry.save else []
+        for name in (*swapped, *saved):
+            if name not in self.buffers:
+                raise InputError(f"{'swap' if name in swapped else 'save'}: there is no buffer {name!r}")
+            if swapped.count(name) > 1:
+                raise InputError(f"swap: {name} is listed twice")
+        for first, *others in entry.swap:
+            for other in others:
+                if len({(self.buffers[name].dtype, self.buffers[name].shape) for name in (first, other)}) > 1:
+                    raise InputError(f"swap: {first} and {other} differ in dtype or shape")
+
+        def repeat(now: Indices) -> int:
+            with located(place):
+                return self.at(now).sizes("repeat", entry.repeat, 0)[0]
+
+        every = self.sizes("save.every", entry.save.every, 1)[0] if entry.save else 1
+        times = repeat if _mentions(entry.repeat, indices) else self.sizes("repeat", entry.repeat, 0)[0]
+        return Loop(place, times, entry.index, (), tuple(map(tuple, entry.swap)), tuple(dict.fromkeys(saved)), every)
+
+    def at(self, indices: Indices) -> "_Reader":
+        return _Reader(self.folders, {**self.params, **indices}, self.buffers)
+
+    def step_at(self, place: str, entry: KernelEntry, source: Path, indices: Indices) -> Step:
+        place += "".join(f" at {name}={value}" for name, value in indices.items())
+        with located(place):
+            return self.at(indices).step(place, entry, source)
+
+    def step(self, place: str, entry: KernelEntry, source: Path) -> Step:
         given = entry.args
         args = (
             {key: self.argument(key, each) for key, each in given.items()}
@@ -142,16 +190,22 @@ class _Reader:
         return Step(
             place,
             entry.name,
-            find_file(entry.src, self.folders),
+            source,
             self.sizes("global", entry.size, 1),
             args,
             None if entry.local is None else self.sizes("local", entry.local, 1),
             None if entry.offset is None else self.sizes("offset", entry.offset, 0),
-            {name: self.define(value) for name, value in entry.defines.items()},
+            {name: as_define(value, self.params) for name, value in entry.defines.items()},
             entry.options if isinstance(entry.options, str) else tuple(entry.options),
             None if entry.partition is None else self.sizes("partition", entry.partition, 0)[0],
             entry.device,
         )
+
+
+def _mentions(given: object, names: Sequence[str]) -> bool:
+    if isinstance(given, list | dict):
+        return any(_mentions(each, names) for each in (given.values() if isinstance(given, dict) else given))
+    return isinstance(given, str) and not set(names).isdisjoint(re.findall(r"\w+", given))
 
 
 def _dtype(name: str) -> np.dtype[Any]:

@@ -1,20 +1,25 @@
-"""Reads PySchedCL's kernel specs and `.task` lists as they are.
+"""Reads PySchedCL's kernel specs, graphs of them and `.task` lists as they are.
 
 Their `break` flags and buffer directions are not trusted: they only say which buffers start random.
 """
 
+import contextlib
+import graphlib
+import heapq
 import operator
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from runtime.errors import InputError, located
 from runtime.files import read_text
 from runtime.job.decoding import convert, decode_json, find_file
-from runtime.job.expressions import FUNCTIONS, Number, evaluate, evaluate_all, resolve_params, whole_number
+from runtime.job.expressions import FUNCTIONS, Number, as_define, evaluate, evaluate_all, resolve_params, whole_number
 from runtime.job.model import Buffer, BufferName, Fill, Job, Step
 from runtime.job.native import C_TYPES
 from runtime.job.schema import Expression, Sizes
@@ -30,10 +35,16 @@ _FUNCTIONS = {
 _ALIASES = {"unsigned": "uint", "unsigned int": "uint", "long int": "long"}
 
 
+class _Producer(Struct):
+    kernel: int | str
+    pos: int
+
+
 class _Sized(Struct):
     pos: int
     type: str
     size: Expression
+    producer: _Producer | None = field(default=None, name="from")
 
 
 class _Variable(Struct):
@@ -53,15 +64,87 @@ class _Spec(Struct, rename="camel"):
     io_buffers: list[_Sized] = []
     local_arguments: list[_Sized] = []
     var_arguments: list[_Variable] = []
+    symbolic_variables: dict[str, Expression] = {}
+    macros: dict[str, Expression] = field(default_factory=dict, name="macros_values")
+    id: int | str | None = None
+    depends: list[int | str] = []
+
+    @property
+    def buffers(self) -> list[_Sized]:
+        return [*self.input_buffers, *self.io_buffers, *self.output_buffers]
 
 
-def read_spec(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
-    spec = convert(document, _Spec)
-    params = resolve_params({"dataset": DEFAULT_DATASET, "partition": spec.partition or 0}, settings)
-    partition = whole_number(params["partition"], 0) if "partition" in settings else spec.partition
+def read_specs(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
+    """One spec, or a list of them that is a graph."""
+    graph = isinstance(document, list)
+    specs: dict[str, _Spec] = {}
+    for index, entry in enumerate(document if isinstance(document, list) else [document]):
+        with located(f"spec {index}") if graph else contextlib.nullcontext():
+            spec = convert(entry, _Spec)
+            if specs.setdefault(id := str(index if spec.id is None else spec.id), spec) is not spec:
+                raise InputError(f"id {id} is given twice")
+    if not specs:
+        raise InputError("it lists no kernels")
+    declared = {"dataset": DEFAULT_DATASET, "partition": 0}
+    declared |= {name: 0 for spec in specs.values() for name in spec.symbolic_variables if name in settings}
+    given = resolve_params(declared, settings)
     buffers: dict[str, Buffer] = {}
-    step = _step(spec, path, search, spec.name, spec.name, partition, params["dataset"], buffers)
-    return Job(path, buffers, (step,))
+    steps: dict[str, Step] = {}
+    for id in _in_order(specs) if graph else specs:
+        spec = specs[id]
+        partition = whole_number(given["partition"], 0) if "partition" in settings else spec.partition
+        place, prefix = (f"id {id} ({spec.name})", f"{len(steps)}_{spec.name}") if graph else (spec.name, spec.name)
+        with located(place) if graph else contextlib.nullcontext():
+            params = _params(spec, partition, given["dataset"], {name: given[name] for name in settings})
+            step = replace(_step(spec, path, search, place, prefix, params, buffers), partition=partition)
+            steps[id] = _linked(spec, step, steps, buffers) if graph else step
+    return Job(path, buffers, tuple(steps.values()))
+
+
+def _in_order(specs: Mapping[str, _Spec]) -> list[str]:
+    """As listed, but each after those that it depends on or takes a buffer from."""
+    sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for id, spec in specs.items():
+        leaders = [str(each) for each in (*spec.depends, *(b.producer.kernel for b in spec.buffers if b.producer))]
+        if unknown := [leader for leader in leaders if leader not in specs]:
+            raise InputError(f"id {id} ({spec.name}) depends on id {unknown[0]}, which no spec has")
+        sorter.add(id, *leaders)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise InputError(f"these ids depend on each other in a circle: {', '.join(error.args[1])}") from None
+    positions, order = {id: position for position, id in enumerate(specs)}, []
+    ready: list[tuple[int, str]] = []
+    while sorter.is_active():
+        for id in sorter.get_ready():
+            heapq.heappush(ready, (positions[id], id))
+        order.append(heapq.heappop(ready)[1])
+        sorter.done(order[-1])
+    return order
+
+
+def _linked(spec: _Spec, step: Step, earlier: Mapping[str, Step], buffers: dict[str, Buffer]) -> Step:
+    """The step with the buffers that it takes `from` others in place of its own."""
+    args = list(step.args)
+    for entry in spec.buffers:
+        if producer := entry.producer:
+            with located(f"the argument at pos {entry.pos}"):
+                theirs = dict(enumerate(earlier[str(producer.kernel)].args)).get(producer.pos)
+                if not isinstance(theirs, BufferName):
+                    raise InputError(f"id {producer.kernel} has no buffer at pos {producer.pos}")
+                own, shared = buffers.pop(cast(BufferName, args[entry.pos]).name), buffers[theirs.name]
+                if own.dtype != shared.dtype:
+                    raise InputError(f"it is {own.dtype}, but comes from a buffer of {shared.dtype}")
+                buffers[theirs.name], args[entry.pos] = replace(shared, shape=max(own.shape, shared.shape)), theirs
+    return replace(step, args=tuple(args))
+
+
+def _params(spec: _Spec, partition: int | None, dataset: Number, settings: Mapping[str, Number]) -> dict[str, Number]:
+    params = {"dataset": dataset, "size_percent": 100, "offset_percent": 0, "partition": partition or 0}
+    for name, value in spec.symbolic_variables.items():
+        with located(f"symbolicVariables.{name}"):
+            params[name] = settings[name] if name in settings else evaluate(value, params, _FUNCTIONS)
+    return params
 
 
 def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
@@ -81,9 +164,9 @@ def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: S
             with located(spec_path.name):
                 spec = convert(decode_json(spec_text), _Spec)
                 place, prefix = f"line {number} ({spec.name})", f"{len(steps)}_{spec.name}"
-                steps.append(
-                    _step(spec, spec_path, [path.parent, *search], place, prefix, int(match[2]), int(match[3]), buffers)
-                )
+                params = _params(spec, partition := int(match[2]), int(match[3]), {})
+                step = _step(spec, spec_path, [path.parent, *search], place, prefix, params, buffers)
+                steps.append(replace(step, partition=partition))
     if not steps:
         raise InputError("it lists no kernels")
     return Job(path, buffers, tuple(steps))
@@ -95,12 +178,10 @@ def _step(
     search: Sequence[Path],
     place: str,
     prefix: str,
-    partition: int | None,
-    dataset: Number,
+    params: Mapping[str, Number],
     buffers: dict[str, Buffer],
 ) -> Step:
     """Adds the spec's buffers to `buffers`."""
-    params = {"dataset": dataset, "size_percent": 100, "offset_percent": 0, "partition": partition or 0}
 
     def sizes(given: Sizes) -> tuple[int, ...]:
         listed = given if isinstance(given, list) else [given]
@@ -109,9 +190,7 @@ def _step(
     if not spec.name.isidentifier():
         raise InputError(f"name {spec.name!r} is not a kernel's name")
     args: dict[int, object] = {}
-    entries: list[_Sized | _Variable] = [
-        *spec.input_buffers, *spec.io_buffers, *spec.output_buffers, *spec.local_arguments, *spec.var_arguments
-    ]  # fmt: skip
+    entries: list[_Sized | _Variable] = [*spec.buffers, *spec.local_arguments, *spec.var_arguments]
     for entry in entries:
         with located(f"the argument at pos {entry.pos}"):
             if entry.pos in args:
@@ -142,9 +221,8 @@ def _step(
         size = sizes(spec.global_work_size)
     with located("localWorkSize"):
         local = sizes(spec.local_work_size or []) or None
-    return Step(
-        place, spec.name, source, size, tuple(args[pos] for pos in range(len(args))), local, partition=partition
-    )
+    defines = {name: as_define(value, params, _FUNCTIONS) for name, value in spec.macros.items()}
+    return Step(place, spec.name, source, size, tuple(args[pos] for pos in range(len(args))), local, None, defines)
 
 
 def _type(name: str) -> tuple[np.dtype[np.generic], int]:

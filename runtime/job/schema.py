@@ -45,3 +45,16 @@ class KernelEntry(Struct, forbid_unknown_fields=True):
     options: str | list[str] = ""
     partition: Expression | None = None
     device: str | None = None
+
+
+class Save(Struct, forbid_unknown_fields=True):
+    buffers: Annotated[list[str], Meta(min_length=1)]
+    every: Expression = 1
+
+
+class LoopEntry(Struct, forbid_unknown_fields=True):
+    repeat: Expression
+    kernels: Annotated[list[Any], Meta(min_length=1)]
+    index: str | None = None
+    swap: list[Annotated[list[str], Meta(min_length=2)]] = []
+    save: Save | None = None

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from runtime.access.source import Source
 from runtime.access.summary import Param
 from runtime.plan.layout import Layout
-from runtime.plan.memory import window
 from runtime.plan.stages import Piece, Stage
 
 
@@ -46,14 +45,10 @@ class Launch(Struct, frozen=True, eq=False):
     source: Source
     layout: Layout
     args: tuple[Argument, ...]
-    extents: tuple[Extent, ...]
     addresses: tuple[int, ...]  # of the storages
     alignments: tuple[int, ...]  # the address of each must be a multiple of this to be used in place
     images: dict[int, NDArray[Any]]  # by parameter; views that stay writeable
     reference: bool = False  # a run to compare with, which no memory cap applies to
-
-    def host(self, storage: int) -> NDArray[Any]:
-        return window(self.addresses[storage], self.layout.storage_bytes[storage], self.args)
 
     def text(self, bases: list[int] | None) -> str:
         return self.source.text if bases is None else self.layout.summary.chunk_source

@@ -9,6 +9,7 @@ from runtime.access.boxes import Box, Region, apart, contains, cover, hull, span
 from runtime.access.footprint import Footprint, Touch
 from runtime.access.grid import Chunk, Grid, narrowed
 from runtime.access.summary import Access, Summary
+from runtime.plan.validity import Ranges, merged, shared, spanned, without
 
 _FINE_ENOUGH = 8  # a dimension with fewer cuts than this cannot follow a partition class
 
@@ -37,6 +38,16 @@ class Use(NamedTuple):
         return union(self.overwritten + self.changed)
 
 
+class Claim(NamedTuple):
+    """The same in gapless ranges, which is how residency is tracked."""
+
+    needed: Ranges  # must be valid before the chunk runs: what it reads, and what it leaves alone of `written`
+    written: Ranges
+
+    def replaces(self, nbytes: int) -> bool:
+        return self == ((), ((0, nbytes),))
+
+
 class Layout:
     def __init__(
         self,
@@ -52,9 +63,12 @@ class Layout:
         self.storage_bytes: dict[int, int] = {}
         for _, storage, offset, nbytes in bindings:
             self.storage_bytes[storage] = max(self.storage_bytes.get(storage, 0), offset + nbytes)
+        firsts = {binding.storage: binding.param for binding in bindings if not binding.offset}
+        self.storages = [(s, self.storage_bytes[s], firsts[s]) for s in sorted(firsts)]  # bytes, and a parameter
         self.footprint = Footprint(summary, grid, scalars, sizes)
         self.overrun = self.footprint.overrun()
         self.use = lru_cache(maxsize=512)(self._use)
+        self.claims = lru_cache(maxsize=512)(self._claims)
         self.granule = grid.local or tuple(_granule(dim, size) for dim, size in enumerate(grid.size))
         self.dim = self._best_dimension()
         self.whole_reason = summary.whole_reason or self._obstacle()
@@ -78,18 +92,23 @@ class Layout:
         (first, last), step = chunk[dim], self.granule[dim]
         return narrowed(chunk, dim, first + start * step, min(last, first + stop * step))
 
-    def ranges(self, chunk: Chunk, largest_group: int) -> list[tuple[Chunk, tuple[int, ...] | None]]:
+    def ranges(self, chunk: Chunk, largest_group: int, steady: bool) -> list[tuple[Chunk, tuple[int, ...] | None]]:
         """The NDRanges that run a chunk, each with its local size.
 
         Left to choose, a driver takes a divisor of the size, so a prime would run one work-item at
-        a time. Such a size is launched as a round part and a short tail.
+        a time. Such a size is launched as a round part and a short tail. With `steady`, chunks of any
+        length get the same local size, because PoCL compiles anew for each.
         """
         (start, stop), summary = chunk[0], self.summary
-        if self.grid.local or summary.sees_launch or summary.whole_reason or not _awkward(stop - start):
-            return [(chunk, self.grid.local)]
         width = min(256, 1 << largest_group.bit_length() - 1)
+        if self.grid.local or summary.whole_reason:
+            return [(chunk, self.grid.local)]
+        if steady and chunk != self.grid.whole and (self.dim or (stop - start) % self.granule[0] == 0):
+            whole = stop - start if self.dim else self.granule[0]
+            return [(chunk, (_largest_divisor(whole, width), 1, 1)[: len(chunk)])]
+        if summary.sees_launch or not _awkward(stop - start):
+            return [(chunk, None)]
         cut = stop - (stop - start) % width
-        # One fixed local size for any tail, because PoCL compiles anew for each.
         tail = (narrowed(chunk, 0, cut, stop), (1,) if len(chunk) == 1 else None)
         return [(narrowed(chunk, 0, start, cut), (width, 1, 1)[: len(chunk)]), tail][: 1 + (cut < stop)]
 
@@ -99,6 +118,20 @@ class Layout:
         return bool(changed) and not all(
             apart(changed, self.use(rest)[storage].written) for rest in self.grid.around(chunk)
         )
+
+    def owns(self, chunk: Chunk, storage: int) -> bool:
+        """Whether no other chunk comes near the bytes from the first to the last that this one may write."""
+        written = self.claims(chunk)[storage].written
+        others = [self.use(rest)[storage] for rest in self.grid.around(chunk)] if written else []
+        return not any(shared(written, spanned([hull(boxes)])) for use in others if (boxes := use.read + use.written))
+
+    def _claims(self, chunk: Chunk) -> dict[int, Claim]:
+        claims = {}
+        for storage, use in self.use(chunk).items():
+            written = spanned([hull(use.written)]) if use.written else ()
+            left = without(written, spanned(box for box in use.overwritten if not box.steps))
+            claims[storage] = Claim(merged(spanned(use.read) + left), written)
+        return claims
 
     def _use(self, chunk: Chunk) -> dict[int, Use]:
         if not self.summary.understood:
@@ -171,6 +204,11 @@ class Layout:
 @lru_cache(maxsize=256)
 def _awkward(size: int) -> bool:
     return size > 1024 and all(size % width for width in range(32, 257))
+
+
+@lru_cache(maxsize=256)
+def _largest_divisor(size: int, most: int) -> int:
+    return next(width for width in range(most, 0, -1) if size % width == 0)
 
 
 def _granule(dim: int, size: int) -> int:

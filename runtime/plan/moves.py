@@ -6,12 +6,15 @@ from typing import NamedTuple
 from runtime.access.boxes import Box, Region, cover, hull, span, total_bytes
 from runtime.access.grid import Chunk
 from runtime.plan.layout import Layout
+from runtime.plan.validity import length
 
 _ALIGN = 128  # of the widest vector
+_MOST_GAPS = 1.02
 
 
 class Mode(Enum):
     IN_PLACE = "in place"
+    KEEP = "keep"  # in the device's lasting copy of the whole array
     COPY = "proven ranges"
     MERGE = "merge"  # copy back only what differs from a snapshot
     COMBINE = "combine"  # start from the atomic operation's identity and fold the result in
@@ -24,6 +27,10 @@ class Limits(NamedTuple):
     largest_allocation: int
     in_place: frozenset[int]  # the storages that it can use where they are
     lanes: int  # pieces that it can have under way at once
+    keepable: frozenset[int] = frozenset()  # those that it has room to keep whole copies of
+    reused: frozenset[int] = frozenset()  # worth keeping even if that means copying gaps
+    present: frozenset[int] = frozenset()  # need no upload if kept
+    homeward: frozenset[int] = frozenset()  # need a download even if kept
 
 
 class Move(NamedTuple):
@@ -44,8 +51,23 @@ def allocation(nbytes: int) -> int:
     return max(1, -(-nbytes // step)) * step
 
 
+def kept_storages(layout: Layout, chunk: Chunk, limits: Limits) -> frozenset[int]:
+    """Those of the keepable storages that the chunk does keep. The rest go through host memory."""
+
+    def keeps(storage: int) -> bool:
+        use, claim = layout.use(chunk)[storage], layout.claims(chunk)[storage]
+        dense = length(claim.needed) <= _MOST_GAPS * total_bytes(cover(use.read + use.changed))
+        return (dense or storage in limits.reused) and layout.owns(chunk, storage)
+
+    return frozenset(filter(keeps, limits.keepable))
+
+
 def plan_move(layout: Layout, chunk: Chunk, storage: int, limits: Limits) -> Move:
+    """All of `limits.keepable` are kept."""
     use, size = layout.use(chunk)[storage], layout.storage_bytes[storage]
+    if storage in limits.keepable:
+        upload = () if storage in limits.present else cover(use.read + use.changed)
+        return Move(storage, Mode.KEEP, span(0, size), upload, use.written if storage in limits.homeward else ())
     if not (use.read or use.written):
         return Move(storage, Mode.COPY, span(0, 0))
     outer = hull(use.read + use.written).aligned(use.unit)

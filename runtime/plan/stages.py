@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from runtime.access.grid import Chunk, items
 from runtime.plan.layout import Layout
-from runtime.plan.moves import Limits, Mode, Move, allocation, plan_move
+from runtime.plan.moves import Limits, Mode, Move, allocation, kept_storages, plan_move
 
-_MOST_PIECES = 16
-_LEAST_PIECE_BYTES = 12 << 20
+DIRECT_BYTES = 8 << 20  # up to here the driver's own copy of ordinary memory is as fast as staging
+MOST_PIECES = 16
+LEAST_PIECE_BYTES = 12 << 20
 _LEAST_PIECE_ITEMS = 1 << 15  # fewer would leave a GPU partly idle
 _MOST_EXTRA_TRAFFIC = 0.03  # from halos that neighbouring pieces both upload
 
@@ -23,15 +24,25 @@ class Piece(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Pieces that run side by side, once the storages that they all read are uploaded."""
+    """Pieces that run side by side, between the upload and the download of the storages that they all use."""
 
     pieces: tuple[Piece, ...]
     shared: tuple[Move, ...] = ()
     lanes: int = 1
 
+    @property
+    def passing_bytes(self) -> int:
+        """The most device memory that it takes beside the kept copies."""
+
+        def own_bytes(moves: tuple[Move, ...]) -> int:
+            return sum(allocation(move.held.width) for move in moves if move.mode not in (Mode.IN_PLACE, Mode.KEEP))
+
+        return own_bytes(self.shared) + self.lanes * max(own_bytes(piece.moves) for piece in self.pieces)
+
 
 @lru_cache(maxsize=1024)
 def plan_stages(layout: Layout, chunk: Chunk, limits: Limits) -> tuple[Stage, ...]:
+    limits = limits._replace(keepable=kept_storages(layout, chunk, limits))
     single = Stage((_piece(layout, chunk, limits),))
     if _fits(single, limits):
         return (_overlapped(layout, single.pieces[0], limits) or single,)
@@ -67,11 +78,10 @@ def _piece(layout: Layout, chunk: Chunk, limits: Limits, shared: tuple[Move, ...
 
 
 def _fits(stage: Stage, limits: Limits) -> bool:
-    def own_bytes(moves: tuple[Move, ...]) -> int:
-        return sum(allocation(move.held.width) for move in moves if move.mode is not Mode.IN_PLACE)
-
     moves = [*stage.shared, *(move for piece in stage.pieces for move in piece.moves)]
-    peak = own_bytes(stage.shared) + stage.lanes * max(own_bytes(piece.moves) for piece in stage.pieces)
+    peak = stage.passing_bytes + sum(
+        {m.storage: allocation(m.held.width) for m in moves if m.mode is Mode.KEEP}.values()
+    )
     return peak <= limits.memory_bytes and all(move.held.width <= limits.largest_allocation for move in moves)
 
 
@@ -80,7 +90,9 @@ def _sample(layout: Layout, whole: Piece, limits: Limits, count: int, lanes: int
     middle = _piece(layout, layout.part(whole.chunk, layout.dim, count // 2, count), limits)
     pairs = list(zip(whole.moves, middle.moves, strict=True))
     shared = tuple(
-        all_ for all_, one in pairs if all_.upload and not all_.download and 4 * one.traffic > 3 * all_.traffic
+        all_
+        for all_, one in pairs
+        if (all_.mode is Mode.KEEP or not all_.download) and 4 * one.traffic > 3 * all_.traffic
     )
     return Stage((_piece(layout, middle.chunk, limits, shared),), shared, lanes)
 
@@ -100,20 +112,25 @@ def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
     if limits.lanes == 1 or layout.groups == 1:
         return None
     traffic = sum(move.traffic for move in whole.moves)
-    most = min(_MOST_PIECES, layout.cuts(whole.chunk, layout.dim))
-    count = min(most, traffic // _LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
+    most = min(MOST_PIECES, layout.cuts(whole.chunk, layout.dim))
+    count = min(most, traffic // LEAST_PIECE_BYTES, items(whole.chunk) // _LEAST_PIECE_ITEMS)
     allowed = traffic * (1 + _MOST_EXTRA_TRAFFIC)
     while count > 1:
         sample = _sample(layout, whole, limits, count, min(count, limits.lanes))
         shared = sum(move.traffic for move in sample.shared)
         # Scaled by work-items, because the middle piece may be a little larger or smaller than the rest.
         own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
-        if 2 * own >= count * _LEAST_PIECE_BYTES and shared + own <= allowed:
+        if 2 * own >= count * LEAST_PIECE_BYTES and shared + own <= allowed:
             stage = _filled(layout, whole, limits, count, sample)
             if stage is None:
                 return None
             moves = [move for piece in stage.pieces for move in piece.moves]
-            merges = any(move.mode is Mode.MERGE for move in moves)
+            merges = any(
+                move.mode is Mode.MERGE
+                or (move.mode is Mode.KEEP and move.download and layout.must_merge(chunk, move.storage))
+                for chunk, own_moves in stage.pieces
+                for move in own_moves
+            )
             if not merges and shared + sum(move.traffic for move in moves) <= allowed:
                 return stage
         count = count * 2 // 3

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from runtime.access.boxes import Region
 from runtime.access.grid import Chunk
-from runtime.api.admission import effective_class
 from runtime.api.jobs import JobResult
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
@@ -34,15 +33,13 @@ class Explanation:
 
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
-    records: dict[int, list[ChunkRecord]] = defaultdict(list)
-    for record in result.history:
-        records[record.task].append(record)
-    explanations = []
-    for task, request in enumerate(result.requests):
-        layout = request.launch.layout
-        partition, why = effective_class(request, rt.hardware)
+    explanations, records = [], result.by_kernel()
+    for task, request in result.requests:
+        if not (chunks := records.pop((task, request.name), None)):
+            continue
+        layout, (partition, why) = request.launch.layout, request.effective_class
         refused = "".join(f"; not on {device}: {reason.splitlines()[0]}" for device, reason in request.refused.items())
-        chunk = _example(layout, records[task])
+        chunk = _example(layout, chunks)
         split = f"whole, because {layout.whole_reason}"
         if not layout.whole_reason:
             start, stop = chunk[layout.dim]
@@ -50,7 +47,7 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 f"can be cut along dimension {layout.dim} every {layout.granule[layout.dim]} work-items; "
                 f"the regions are in bytes, for work-items {start} to {stop}"
             )
-        placement = f"{rt.selector} gave {describe_placement(records[task])}{refused}"
+        placement = f"{rt.selector} gave {describe_placement(chunks)}{refused}"
         buffers = [_buffer(layout, chunk, binding) for binding in layout.bindings.values()]
         explanations.append(Explanation(task, layout.summary.name, f"{partition} ({why})", split, placement, buffers))
     return explanations
@@ -69,9 +66,9 @@ def describe_placement(records: list[ChunkRecord]) -> str:
 
 def _example(layout: Layout, records: list[ChunkRecord]) -> Chunk:
     """The run's first chunk; or, if the kernel was not cut, the first half."""
-    if len(records) == 1:
+    first = min(records, key=lambda record: (record.offset, record.start_s))
+    if first.size == layout.grid.size or any(map(int.__gt__, first.size, layout.grid.size)):
         return layout.chunk(0, layout.groups // 2)
-    first = min(records, key=lambda record: record.offset)
     return tuple((0, size) for size in first.size)
 
 

@@ -23,6 +23,10 @@ def summarise(rt: Runtime, job: Job, result: JobResult) -> dict[str, Any]:
     notes = list(result.notes)
     if not any(device.kind == "gpu" for device in rt.devices):
         notes.append("no GPU is in use: every class ran on the CPU")
+    elif rt.selector in ("eft", "dynamic") and any(request.partition is not None for _, request in result.requests):
+        notes.append(
+            f"{rt.selector} places by timings; --select baseline, lookahead or adbias follows the job's classes"
+        )
     summary = {
         "job": str(job.path),
         "selector": rt.selector,

@@ -1,6 +1,5 @@
 """What the command line shows a person."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ from rich.console import Console
 from rich.table import Table
 
 from runtime.api.jobs import JobResult
-from runtime.engine.history import ChunkRecord
 from runtime.report.explain import Explanation, describe_placement
 
 _MOST_ROWS = 60
@@ -42,9 +40,7 @@ def size(nbytes: int) -> str:
 
 
 def print_run(console: Console, summary: Mapping[str, Any], result: JobResult) -> None:
-    by_task: dict[int, list[ChunkRecord]] = defaultdict(list)
-    for record in result.history:
-        by_task[record.task].append(record)
+    by_task = result.by_kernel()
     rows = [
         (
             task,
@@ -55,7 +51,7 @@ def print_run(console: Console, summary: Mapping[str, Any], result: JobResult) -
             size(sum(record.bytes_in for record in records)),
             size(sum(record.bytes_out for record in records)),
         )
-        for task, records in sorted(by_task.items())[:_MOST_ROWS]
+        for (task, _), records in sorted(by_task.items(), key=lambda item: item[0][0])[:_MOST_ROWS]
     ]
     numeric = ("start ms", "end ms", "in", "out")
     console.print(table(("#", "kernel", "ran on", *numeric), rows, ("#", *numeric)), soft_wrap=False)

@@ -22,7 +22,7 @@ def analysis(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     cold, repeated, device = [], [], rt.hardware[0]
     for path in sorted(KERNELS.glob("*.json")):
         workload = Workload.load(path.stem, {})
-        for step in workload.job.steps:
+        for step in workload.steps[:8]:
             args = workload.arguments(step, workload.arrays)
             bind = partial(rt.kernel(step.source, step.name).request, step.size, step.local, args, None, None, None)
 

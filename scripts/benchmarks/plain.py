@@ -4,20 +4,28 @@ Programs are built, buffers allocated and scalars typed beforehand. A GPU gets o
 are read, keeps intermediates, and returns only the outputs. A CPU works in place with USE_HOST_PTR.
 """
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl
 
-from benchmarks.workload import Run, Workload
+from benchmarks.workload import Run, Workload, median_seconds
 from runtime import LocalMemory, Runtime
 from runtime.api.scalars import pack
 from runtime.devices.discovery import discover
 from runtime.job.model import BufferName
 
 cl: Any = pyopencl
+
+_BUS_BYTES = 256 << 20
+
+
+class Program(NamedTuple):
+    run: Run
+    floor: Callable[[], tuple[float, str]]  # the longer of its kernels alone and its bytes on the bus alone
 
 
 class Plain:
@@ -28,11 +36,12 @@ class Plain:
         self.context = cl.Context([self.device])
         self.queue = cl.CommandQueue(self.context, self.device)
         self.program = cache(self._program)
+        self._ends: list[tuple[Any, Any, Any]] = []
 
     def _program(self, path: Path) -> Any:
         return cl.Program(self.context, path.read_text()).build()
 
-    def prepare(self, workload: Workload, rt: Runtime) -> Run:
+    def prepare(self, workload: Workload, rt: Runtime) -> Program:
         """`rt` only supplies what a programmer would read off the kernels: types, and what is read."""
         arrays, queue = workload.arrays, self.queue
         flags = cl.mem_flags.READ_WRITE
@@ -42,25 +51,26 @@ class Plain:
             else cl.Buffer(self.context, flags, array.nbytes)
             for name, array in arrays.items()
         }
-        launches = []
+        launches, kernels = [], {}
         inputs: dict[str, bool] = {}
-        for step in workload.job.steps:
-            summary = rt.kernel(step.source, step.name).summary
-            kernel = cl.Kernel(self.program(step.source), step.name)
-            for index, (arg, param) in enumerate(zip(step.args, summary.params, strict=True)):
-                if isinstance(arg, BufferName):
-                    kernel.set_arg(index, buffers[arg.name])
-                    read = any(access.param == index and access.kind != "write" for access in summary.accesses)
-                    inputs.setdefault(arg.name, read)
-                else:
-                    kernel.set_arg(
-                        index, cl.LocalMemory(arg.size) if isinstance(arg, LocalMemory) else pack(param.type, arg)
-                    )
-            launches.append((kernel, step.size, step.local))
+        for step in workload.steps:
+            # A kernel object for each set of arguments, so that none is set while the clock runs.
+            if (key := (step.source, step.name, repr(step.args))) not in kernels:
+                summary = rt.kernel(step.source, step.name).summary
+                kernel = kernels[key] = cl.Kernel(self.program(step.source), step.name)
+                for index, (arg, param) in enumerate(zip(step.args, summary.params, strict=True)):
+                    if isinstance(arg, BufferName):
+                        kernel.set_arg(index, buffers[arg.name])
+                        read = any(access.param == index and access.kind != "write" for access in summary.accesses)
+                        inputs.setdefault(arg.name, read)
+                    else:
+                        local = isinstance(arg, LocalMemory) and cl.LocalMemory(arg.size)
+                        kernel.set_arg(index, local or pack(param.type, arg))
+            launches.append((kernels[key], step.size, step.local))
         uploads = [] if self.in_place else [name for name, read in inputs.items() if read]
-        outputs = [] if self.in_place else list(workload.job.outputs or ())
+        outputs = [] if self.in_place else workload.outputs
 
-        def run() -> object:
+        def run(uploads: list[str] = uploads, outputs: list[str] = outputs) -> object:
             events = [cl.enqueue_copy(queue, buffers[name], arrays[name], is_blocking=False) for name in uploads]
             for launch in launches:
                 cl.enqueue_nd_range_kernel(queue, *launch)
@@ -68,18 +78,27 @@ class Plain:
             queue.finish()
             return buffers
 
-        return run
+        def floor() -> tuple[float, str]:
+            bus = self.bus(*(sum(arrays[name].nbytes for name in names) for names in (uploads, outputs)))
+            seconds = median_seconds({"kernel": lambda: run([], []), "bus": bus}, rounds=1)
+            return max((each, label) for label, each in seconds.items())
+
+        return Program(run, floor)
 
     def bus(self, bytes_in: int, bytes_out: int) -> Run:
         """The least that moving these bytes takes: pinned memory, both directions at once, no kernel."""
+        flags = cl.mem_flags.READ_WRITE
+        if not self._ends:
+            for _ in range(2):
+                queue = cl.CommandQueue(self.context, self.device)
+                pinned = cl.Buffer(self.context, flags | cl.mem_flags.ALLOC_HOST_PTR, _BUS_BYTES)
+                access = cl.map_flags.READ | cl.map_flags.WRITE
+                host = cl.enqueue_map_buffer(queue, pinned, access, 0, _BUS_BYTES, np.uint8)[0]
+                host.fill(1)
+                self._ends.append((queue, cl.Buffer(self.context, flags, _BUS_BYTES), host))
         copies = []
-        for nbytes, upload in ((bytes_in, True), (bytes_out, False)):
-            queue = cl.CommandQueue(self.context, self.device)
-            pinned = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-            host = cl.enqueue_map_buffer(queue, pinned, cl.map_flags.READ | cl.map_flags.WRITE, 0, nbytes, np.uint8)[0]
-            host.fill(1)
-            ends = (cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), host)
-            copies.append((queue, *(ends if upload else ends[::-1])))
+        for (queue, buffer, host), nbytes, step in zip(self._ends, (bytes_in, bytes_out), (1, -1), strict=True):
+            copies += [(queue, *(buffer, host[: nbytes - done])[::step]) for done in range(0, nbytes, _BUS_BYTES)]
 
         def run() -> None:
             events = [cl.enqueue_copy(*copy, is_blocking=False) for copy in copies]

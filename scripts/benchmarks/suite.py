@@ -1,10 +1,13 @@
-"""Every bundled job, small and large, from host arrays to host arrays."""
+"""The headline: every bundled job, with no hints, from host arrays to host arrays."""
 
+import math
 import statistics
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from benchmarks.plain import Plain
-from benchmarks.workload import Workload, median_seconds, versus
+from benchmarks.workload import Workload, median_seconds, seconds_of, versus
 from runtime import Runtime
 
 # `n` for about 1 MiB, 16 MiB and 256 MiB in the largest buffer; for n-body, the bodies.
@@ -25,22 +28,91 @@ SIZES = {
     "covariance": _SQUARE,
     "kmeans": (1 << 14, 1 << 18, 1 << 22),
 }
+GRAPHS = {"attention": {"heads": 16, "tokens": 2048, "width": 64}, "heat": {"n": 256, "steps": 200}}
 _HOPELESS = 8  # a baseline this many times slower than the other is left out at the larger sizes
+_TRAINING = 4  # untimed runs
+
+
+def params(name: str, n: int) -> dict[str, int]:
+    return {"n": n} | ({"samples": 512} if name == "covariance" else {})
+
+
+@dataclass
+class Result:
+    plain_s: dict[str, float]
+    tandem_s: float
+    new_arrays_s: float
+    line: str
+
+    @property
+    def baseline_s(self) -> float:
+        return min(self.plain_s.values())
+
+    @property
+    def contenders(self) -> list[str]:
+        return [kind for kind, seconds in self.plain_s.items() if seconds < _HOPELESS * self.baseline_s]
+
+
+def measure(workload: Workload, rt: Runtime, plain: dict[str, Plain], kinds: Sequence[str], label: str) -> Result:
+    programs = {kind: plain[kind].prepare(workload, rt) for kind in kinds}
+    scratch = workload.intermediates(rt)
+    runs = {kind: program.run for kind, program in programs.items()} | {"tandem": workload.tandem(rt, scratch)}
+    for _ in range(_TRAINING):
+        runs["tandem"]()
+    workload.check(runs)
+    once_s = seconds_of(runs["tandem"])
+    seconds = median_seconds(runs, *((2, 2) if once_s > 0.1 else (2, 4) if once_s > 0.003 else (5, 10)))
+    shares = Counter[str]()
+    for record in reversed(rt.history):
+        if shares.total() < sum(math.prod(step.size) for step in workload.steps):
+            shares[record.device] += math.prod(record.size)
+    floors = {kind: (seconds[kind], "CPU") if kind == "cpu" else programs[kind].floor() for kind in kinds}
+    floor_s, bound = min(floors.values())
+    # Arrays that Tandem has not seen are not page-locked. These stay alive, so that none is taken for another.
+    copies = [{name: array.copy() for name, array in workload.arrays.items() if name not in scratch} for _ in range(3)]
+    new_arrays_s = statistics.median(seconds_of(workload.tandem(rt, copy | scratch)) for copy in copies)
+    where = ", ".join(f"{device} {items / shares.total():.0%}" for device, items in sorted(shares.items()))
+    line = f"{workload.name}, {label}: {versus(seconds)}; floor {floor_s * 1e3:.3f} ms ({bound}); new arrays {new_arrays_s * 1e3:.3f} ms; {where}"
+    return Result({kind: seconds[kind] for kind in kinds}, seconds["tandem"], new_arrays_s, line)
+
+
+def _means(label: str, results: Sequence[Result]) -> str:
+    same, new = (
+        statistics.geometric_mean(each.baseline_s / getattr(each, field) for each in results)
+        for field in ("tandem_s", "new_arrays_s")
+    )
+    return f"geometric mean, {label}: {same:.2f}x; with new arrays on every run {new:.2f}x"
 
 
 def suite(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
-    """Tandem gets no hints. The baseline is the better of the two plain programs."""
-    gains: dict[str, list[float]] = {"1 MiB": [], "16 MiB": [], "256 MiB": []}
-    for name, sizes in SIZES.items():
-        kinds = list(plain)
-        for label, n in zip(gains, sizes, strict=True):
-            workload = Workload.load(name, {"n": n} | ({"samples": 512} if name == "covariance" else {}))
-            runs = {kind: plain[kind].prepare(workload, rt) for kind in kinds} | {"tandem": workload.tandem(rt)}
-            workload.check(runs)
-            seconds = median_seconds(runs, rounds=2 if label == "256 MiB" else 5)
-            best = min(seconds[kind] for kind in kinds)
-            kinds = [kind for kind in kinds if seconds[kind] < _HOPELESS * best]
-            gains[label].append(best / seconds["tandem"])
-            yield f"{name}, {label}, on {rt.history[-1].device}: {versus(seconds)}"
-    for label, values in gains.items():
-        yield f"geometric mean, {label}: {statistics.geometric_mean(values):.2f}x"
+    """The baseline is the better of the two plain programs."""
+    small, large, parts = [], [], []
+    everywhere = set(plain)
+    for name, (least, _, most) in SIZES.items():
+        parts += [Workload.load(name, params(name, n)) for n in (least, most)]
+        small.append(measure(parts[-2], rt, plain, list(plain), "1 MiB"))
+        large.append(measure(parts[-1], rt, plain, small[-1].contenders, "256 MiB"))
+        everywhere &= set(small[-1].contenders)
+        yield from (small[-1].line, large[-1].line)
+    large.append(measure(Workload.together("batch", parts), rt, plain, sorted(everywhere or plain), "all 28"))
+    yield large[-1].line
+    for name, given in GRAPHS.items():
+        kinds = measure(Workload.load(name, {}), rt, plain, list(plain), "").contenders
+        large.append(measure(Workload.load(name, given), rt, plain, kinds, "graph"))
+        yield large[-1].line
+    yield _means("1 MiB", small)
+    yield _means("256 MiB, the batch and the graphs", large)
+    slow = [each.line.partition(":")[0] for each in small + large if each.tandem_s > 1.05 * each.baseline_s + 50e-6]
+    yield f"slower than 1.05x the baseline plus 50 us: {'; '.join(slow) or 'none'}"
+
+
+def between(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """Sizes outside the fixed suite."""
+    for label, pick in (("64 KiB", 0), ("16 MiB", 1)):
+        results = []
+        for name, (least, middle, _) in SIZES.items():
+            n = middle if pick else least * least // middle
+            kinds = ["gpu"] if pick and name in ("matmul", "covariance", "nbody") and "gpu" in plain else list(plain)
+            results.append(measure(Workload.load(name, params(name, n)), rt, plain, kinds, label))
+            yield results[-1].line
+        yield _means(label, results)

@@ -1,9 +1,10 @@
-"""A bundled job with its arrays, ready to be run by Tandem's API or by plain PyOpenCL."""
+"""Bundled jobs with their arrays, ready to be run by Tandem's API or by plain PyOpenCL."""
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime import Runtime
+from runtime.api.bound_job import fill, walk
 from runtime.api.verify import compare
-from runtime.job import data, load_job
-from runtime.job.model import BufferName, Job, Step
+from runtime.job import load_job
+from runtime.job.model import Buffer, BufferName, Job, Step
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 MIB = 1 << 20
@@ -21,30 +23,51 @@ MIB = 1 << 20
 Run = Callable[[], object]
 
 
+def bundled(name: str, params: Mapping[str, int]) -> Job:
+    return load_job(KERNELS / f"{name}.json", {key: str(value) for key, value in params.items()})
+
+
 @dataclass
 class Workload:
-    job: Job
+    name: str
+    buffers: dict[str, Buffer]
+    steps: list[Step]  # with loops unrolled, and their swaps carried out on the names
+    outputs: list[str]
     arrays: dict[str, NDArray[Any]]
 
     @classmethod
     def load(cls, name: str, params: Mapping[str, int], allocate: Callable[..., NDArray[Any]] = np.empty) -> "Workload":
-        job = load_job(KERNELS / f"{name}.json", {key: str(value) for key, value in params.items()})
-        workload = cls(job, {buffer.name: allocate(buffer.shape, buffer.dtype) for buffer in job.buffers.values()})
-        workload.reset()
-        return workload
+        job = bundled(name, params)
+        names, steps = {each: each for each in job.buffers}, []
+        for entry in job.steps:
+            steps += [_renamed(step, names) for step in walk(entry, names, Counter()) if isinstance(step, Step)]
+        arrays = {buffer.name: allocate(buffer.shape, buffer.dtype) for buffer in job.buffers.values()}
+        fill(arrays, job.buffers, seed=0)
+        return cls(name, dict(job.buffers), steps, [names[each] for each in job.outputs or ()], arrays)
 
-    def reset(self) -> None:
-        for name, array in self.arrays.items():
-            data.fill(array, self.job.buffers[name], seed=0)
+    @classmethod
+    def together(cls, name: str, parts: Sequence["Workload"]) -> "Workload":
+        batch = cls(name, {}, [], [], {})
+        for index, part in enumerate(parts):
+            names = {each: f"{index}.{each}" for each in part.buffers}
+            batch.buffers |= {names[each]: buffer for each, buffer in part.buffers.items()}
+            batch.arrays |= {names[each]: array for each, array in part.arrays.items()}
+            batch.steps += [_renamed(step, names) for step in part.steps]
+            batch.outputs += [names[each] for each in part.outputs]
+        return batch
 
     def arguments(self, step: Step, buffers: Mapping[str, object]) -> list[Any]:
         return [buffers[arg.name] if isinstance(arg, BufferName) else arg for arg in step.args]
 
-    def tandem(self, rt: Runtime, **hints: Any) -> Run:
-        calls = [
-            (rt.kernel(step.source, step.name), step.size, step.local, self.arguments(step, self.arrays))
-            for step in self.job.steps
-        ]
+    def intermediates(self, rt: Runtime) -> dict[str, object]:
+        """What the baseline keeps on its device too."""
+        scratch = {name: buffer for name, buffer in self.buffers.items() if buffer.blank and name not in self.outputs}
+        return {name: rt.zeros(buffer.shape, buffer.dtype) for name, buffer in scratch.items()}
+
+    def tandem(self, rt: Runtime, given: Mapping[str, object] | None = None, **hints: Any) -> Run:
+        named = {**self.arrays, **(self.intermediates(rt) if given is None else given)}
+        kernels = {key: rt.kernel(*key) for key in {(step.source, step.name) for step in self.steps}}
+        calls = [(kernels[s.source, s.name], s.size, s.local, self.arguments(s, named)) for s in self.steps]
 
         def run() -> None:
             for kernel, size, local, args in calls:
@@ -54,16 +77,29 @@ class Workload:
         return run
 
     def check(self, runs: Mapping[str, Run]) -> None:
-        """Every run must give the first one's result."""
+        """Every run must give the first one's result, from the same inputs."""
+        before = {name: self.arrays[name].copy() for name in self.outputs}
         expected: dict[str, NDArray[Any]] = {}
         for label, run in runs.items():
-            self.reset()
+            for name in self.outputs:
+                self.arrays[name][...] = 0 if self.buffers[name].blank else before[name]
             run()
-            for name in self.job.outputs or ():
+            for name in self.outputs:
                 if name not in expected:
                     expected[name] = self.arrays[name].copy()
-                elif not (found := compare(self.job.buffers[name], self.arrays[name], expected[name])).passed:
-                    raise SystemExit(f"{label} is wrong on {self.job.path.stem}: {found}")
+                elif not np.array_equal(self.arrays[name], expected[name]):
+                    if not (found := compare(self.buffers[name], self.arrays[name], expected[name])).passed:
+                        raise SystemExit(f"{label} is wrong on {self.name}: {found}")
+
+
+def _renamed(step: Step, names: Mapping[str, str]) -> Step:
+    return replace(step, args=tuple(BufferName(names[a.name]) if isinstance(a, BufferName) else a for a in step.args))
+
+
+def seconds_of(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def median_seconds(runs: Mapping[str, Run], rounds: int = 3, each: int = 3) -> dict[str, float]:
@@ -71,10 +107,7 @@ def median_seconds(runs: Mapping[str, Run], rounds: int = 3, each: int = 3) -> d
     times: dict[str, list[float]] = {label: [] for label in runs}
     for _ in range(rounds):
         for label, run in runs.items():
-            for _ in range(each):
-                start = time.perf_counter()
-                run()
-                times[label].append(time.perf_counter() - start)
+            times[label] += [seconds_of(run) for _ in range(each)]
     return {label: statistics.median(seconds) for label, seconds in times.items()}
 
 
@@ -82,6 +115,6 @@ def versus(seconds: Mapping[str, float]) -> str:
     """The times, and how many times faster Tandem is than the best of the others."""
     best = min(each for label, each in seconds.items() if label != "tandem")
     return (
-        ", ".join(f"{label} {each * 1e3:.2f} ms" for label, each in seconds.items())
+        ", ".join(f"{label} {each * 1e3:.3f} ms" for label, each in seconds.items())
         + f": {best / seconds['tandem']:.2f}x"
     )

@@ -1,4 +1,4 @@
-"""Image and sampler arguments."""
+"""A launch's arguments as OpenCL objects, images and samplers included."""
 
 from typing import Any
 
@@ -6,10 +6,25 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime.access.summary import Param
-from runtime.plan.launch import Sampler, image_shape
+from runtime.plan.launch import Launch, LocalMemory, Sampler, image_shape
 
 
-def make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Image:
+def kernel_arguments(context: cl.Context, launch: Launch, buffers: dict[int, cl.Buffer]) -> list[Any]:
+    """`buffers` are by storage."""
+    args: list[Any] = list(launch.args)
+    for binding in launch.layout.bindings.values():
+        args[binding.param] = buffers[binding.storage]
+    for index, array in launch.images.items():
+        args[index] = _make_image(context, launch.layout.summary.params[index], array)
+    for index, arg in enumerate(args):
+        if type(arg) is LocalMemory:
+            args[index] = cl.LocalMemory(arg.size)
+        elif type(arg) is Sampler:
+            args[index] = _make_sampler(context, arg)
+    return args
+
+
+def _make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Image:
     shape, channels = image_shape(param, array)
     if array.dtype.kind == "f":
         pixel = "FLOAT" if array.itemsize == 4 else "HALF_FLOAT"
@@ -28,6 +43,6 @@ def read_image(context: cl.Context, image: Any, array: NDArray[Any]) -> cl.Event
     return cl.enqueue_copy(queue, array, image, origin=(0,) * len(image.shape), region=image.shape)
 
 
-def make_sampler(context: cl.Context, sampler: Sampler) -> cl.Sampler:
+def _make_sampler(context: cl.Context, sampler: Sampler) -> cl.Sampler:
     addressing = getattr(cl.addressing_mode, sampler.addressing.upper())
     return cl.Sampler(context, sampler.normalized, addressing, getattr(cl.filter_mode, sampler.filter.upper()))

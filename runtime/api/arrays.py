@@ -1,0 +1,55 @@
+"""Arrays that stay on the devices between kernels."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from runtime.errors import InputError
+from runtime.plan.memory import aligned_zeros, owner_of
+
+if TYPE_CHECKING:
+    from runtime.api.launcher import Launcher
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+class Array:
+    """Made by `Runtime.array` and `Runtime.zeros`."""
+
+    def __init__(self, launcher: "Launcher", backing: NDArray[Any], blank: bool) -> None:
+        """`backing` is its home, which nothing else may touch."""
+        self.launcher, self.backing = launcher, backing
+        self.shape, self.dtype, self.size, self.nbytes = backing.shape, backing.dtype, backing.size, backing.nbytes
+        with launcher.common.lock:
+            launcher.common.registry.bury()
+            self.datum = launcher.common.registry.datum(backing.ctypes.data, backing.nbytes, backing)
+        self.datum.lasting, self.datum.homeward, self.datum.blank, self.datum.pinned = True, False, blank, False
+        self.discard = weakref.finalize(self, launcher.common.registry.dead.append, self.datum)
+        self.discard.atexit = False
+
+    def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """A copy of the contents, once the tasks that write them are done."""
+        if out is None:
+            out = aligned_zeros(self.shape, self.dtype)
+        elif not (isinstance(out, np.ndarray) and (out.shape, out.dtype) == (self.shape, self.dtype)):
+            raise InputError(f"out must be a NumPy array of {self.dtype} and shape {self.shape}")
+        with self.launcher.at_rest(self.datum):
+            if not (out.flags.c_contiguous and out.flags.writeable):
+                raise InputError("out must be C-contiguous and writeable, and not in use by a task")
+            self.datum.copy_to(as_bytes(out), owner_of(out))
+        return out
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("the contents of an rt.array can only be copied")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an rt.array cannot be copied or pickled; use its numpy()")
+
+    def __repr__(self) -> str:
+        return f"<rt.array of {self.dtype} and shape {self.shape}>"

@@ -1,0 +1,96 @@
+"""The record of direct launches, which is kept cheaply and turned into history rows only on demand."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runtime.api.task import Failures, Task
+from runtime.devices.stream import Event
+from runtime.devices.timing import phases, queued_after_s
+from runtime.engine.history import ChunkRecord, Phase
+from runtime.measure.costs import LaunchTiming
+
+
+class Episode:
+    """Direct launches that become done together."""
+
+    def __init__(self, settle: Callable[["Episode"], None], hurry: Callable[[], None], failures: Failures) -> None:
+        self._settle, self._hurry, self.failures = settle, hurry, failures
+        self.done = self.wanted = False
+        self.error: BaseException | None = None
+        self._futures: list[Task] = []
+        self._lock = threading.Lock()
+
+    def finish(self) -> None:
+        if not self.done:
+            self._settle(self)
+
+    def poll(self) -> bool:
+        if not (self.done or self.wanted):
+            self.wanted = True
+            self._hurry()
+        return self.done
+
+    def notify(self, task: Task) -> None:
+        with self._lock:
+            if not self.poll():
+                self._futures.append(task)
+                return
+        task.conclude(self.error)
+
+    def end(self, error: BaseException | None) -> list[Task]:
+        """Returns the futures that are yet to be told."""
+        with self._lock:
+            self.error, self.done = error, True
+            futures, self._futures = self._futures, []
+        return futures
+
+
+class Row(NamedTuple):
+    """What all launches of a step have in common. It keeps no array alive."""
+
+    kernel: str
+    offset: tuple[int, ...]
+    size: tuple[int, ...]
+    timing: LaunchTiming | None  # None if the launches differ in size
+    pinned: bool
+
+
+class Block:
+    """Consecutive launches of an episode. The last one's row stands for the episode's downloads too."""
+
+    def __init__(self, episode: Episode, device: str, first_id: int, start_s: float) -> None:
+        self.episode, self.device, self.first_id, self.start_s = episode, device, first_id, start_s
+        self.rows: list[Row] = []
+        self.bytes_in: dict[int, int] = {}
+        self.bytes_out = 0
+        self.end_s = 0.0
+        self.events: list[dict[str, list[Event]]] = []  # if it is timed
+        self.queued_s = 0.0  # of the first kernel
+        self._phases: list[dict[str, Phase]] = []
+
+    def close(self, end_s: float) -> None:
+        """All its commands are done."""
+        for events in self.events:
+            queued_s = self.queued_s + queued_after_s(self.events[0]["kernel"][0], events["kernel"][0])
+            self._phases.append(phases(events, queued_s, self.start_s, end_s))
+        self.end_s, self.events = end_s, []
+
+    @property
+    def timed(self) -> bool:
+        return bool(self._phases)
+
+    def records(self) -> list[ChunkRecord]:
+        return [self.record(index) for index in range(len(self.rows))]
+
+    def record(self, index: int) -> ChunkRecord:
+        row, last = self.rows[index], index == len(self.rows) - 1
+        if self._phases:
+            timed = self._phases[index]
+            start_s, end_s = timed["kernel"].start_s if index else self.start_s, timed["kernel"].end_s
+        else:
+            each_s = (self.end_s - self.start_s) / len(self.rows)
+            timed, start_s, end_s = {}, self.start_s + index * each_s, self.start_s + (index + 1) * each_s
+        times = (start_s, self.end_s if last else end_s)
+        moved = (self.bytes_in.get(index, 0), self.bytes_out * last)
+        return ChunkRecord(self.first_id + index, row.kernel, self.device, row.offset, row.size, *times, *moved, timed)

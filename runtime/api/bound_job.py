@@ -1,0 +1,114 @@
+"""A job with its kernels read, its buffers allocated and its launches checked."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import psutil
+from numpy.typing import NDArray
+
+from runtime.api.arguments import in_order
+from runtime.api.kernel import Kernel
+from runtime.api.request import Request
+from runtime.api.runtime import Runtime
+from runtime.errors import InputError, located
+from runtime.job import data
+from runtime.job.loops import Snapshot, Swap, samples, swaps, unroll
+from runtime.job.model import Buffer, BufferName, Job, Loop, Step
+from runtime.plan.memory import aligned_zeros
+
+Arrays = dict[str, NDArray[Any]]
+T = TypeVar("T")
+
+
+def allocate(buffers: Mapping[str, Buffer], copies: int = 1) -> Arrays:
+    needed, available = copies * sum(buffer.nbytes for buffer in buffers.values()), psutil.virtual_memory().available
+    if needed > available:
+        largest = max(buffers.values(), key=lambda buffer: buffer.nbytes)
+        raise InputError(
+            f"its buffers need {needed:,} bytes ({largest.name} has {largest.nbytes:,}), but {available:,} are free"
+        )
+    return {name: aligned_zeros(buffer.shape, buffer.dtype) for name, buffer in buffers.items()}
+
+
+def fill(arrays: Arrays, buffers: Mapping[str, Buffer], seed: int) -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: data.fill(arrays[name], buffers[name], seed), arrays))
+
+
+def walk(entry: Step | Loop, named: dict[str, T], saves: Counter[str]) -> Iterator[Step | Snapshot]:
+    """Carries out the swaps on `named` as it goes."""
+    for each in unroll(entry, saves, {}) if isinstance(entry, Loop) else [entry]:
+        if isinstance(each, Swap):
+            named.update(zip(each.names, [named[name] for name in (*each.names[1:], each.names[0])], strict=True))
+        else:
+            yield each
+
+
+class BoundJob:
+    def __init__(self, rt: Runtime, job: Job, copies: int = 1) -> None:
+        self._rt, self.job, self.buffers = rt, job, dict(job.buffers)
+        self._kernels: dict[object, Kernel] = {}
+        self.arrays, self.notes = allocate(self.buffers, copies), list[str]()
+        # By entry of the job: itself, or a loop's first and last launches.
+        self.samples = [
+            (task, step)
+            for task, entry in enumerate(job.steps)
+            for step in (samples(entry, {}) if isinstance(entry, Loop) else [entry])
+        ]
+        for _, step in self.samples:
+            with located(step.place):
+                self.notes += self._grow(step)
+
+    @property
+    def outputs(self) -> list[str]:
+        if self.job.outputs is not None:
+            return list(self.job.outputs)
+        written = {
+            name
+            for _, step in self.samples
+            for index, name in self._named(step).items()
+            if self.kernel(step).summary.writes(index)
+        }
+        cycles = [set(names) for entry in self.job.steps for names in swaps(entry)]
+        while grown := set().union(*(names for names in cycles if names & written)) - written:
+            written |= grown
+        return [name for name in self.buffers if name in written]
+
+    def kernel(self, step: Step) -> Kernel:
+        key = (step.source, step.name, step.options, repr(step.defines) if step.defines else "")
+        if not (kernel := self._kernels.get(key)):
+            kernel = self._rt.kernel(step.source, step.name, defines=step.defines, options=step.options)
+            self._kernels[key] = kernel
+        return kernel
+
+    def arguments(self, step: Step, named: Mapping[str, object]) -> list[Any]:
+        return [
+            named[arg.name] if type(arg) is BufferName else arg
+            for arg in in_order(self.kernel(step).summary, step.args)
+        ]
+
+    def request(self, step: Step, named: Mapping[str, object], reference: bool = False) -> Request:
+        args = self.arguments(step, named)
+        return self.kernel(step).request(
+            step.size, step.local, args, step.offset, step.partition, step.device, reference
+        )
+
+    def _named(self, step: Step) -> dict[int, str]:
+        """The step's buffers, by parameter."""
+        listed = in_order(self.kernel(step).summary, step.args)
+        return {index: arg.name for index, arg in enumerate(listed) if isinstance(arg, BufferName)}
+
+    def _grow(self, step: Step) -> Iterator[str]:
+        """Enlarge the buffers whose size is a guess that the kernel exceeds, and say so."""
+        buffers = self.buffers
+        growable = {index: name for index, name in self._named(step).items() if buffers[name].growable}
+        footprint = self.request(step, self.arrays).launch.layout.footprint if growable else None
+        for index, name in growable.items():
+            if footprint and (needed := footprint.reach(index)) > (buffer := buffers[name]).nbytes:
+                buffers[name] = grown = replace(buffer, shape=(-(-needed // buffer.dtype.itemsize),))
+                self.arrays.update(allocate({name: grown}))
+                param = self.kernel(step).summary.params[index].name
+                yield f"{step.place}: {param} was grown from {buffer.shape[0]} to {grown.shape[0]} elements to fit"

@@ -1,0 +1,39 @@
+"""What the two ways of running a launch share."""
+
+import math
+import threading
+from collections.abc import Sequence
+
+from runtime.api.registry import Registry
+from runtime.api.task import Failures, Task
+from runtime.engine.history import ChunkRecord, History
+from runtime.measure.costs import CostModel, LaunchTiming
+
+
+class Common:
+    """`lock` guards all of it."""
+
+    def __init__(self, registry: Registry, costs: CostModel) -> None:
+        self.lock = threading.RLock()
+        self.registry, self.costs = registry, costs
+        self.history, self.failures = History(), Failures()
+        self.next_id = 0
+        self.due: list[tuple[Task, BaseException | None]] = []  # futures to conclude
+
+    def conclude_due(self) -> None:
+        """Without the lock, because it runs users' callbacks."""
+        if self.due:
+            with self.lock:
+                due, self.due = self.due, []
+            for task, error in due:
+                task.conclude(error)
+
+    def learn(self, timing: LaunchTiming, records: Sequence[ChunkRecord], pinned: bool, crowded: bool) -> None:
+        """From the records of one placement."""
+        device = records[0].device
+        items = sum([math.prod(record.size) for record in records])
+        kernel_s = sum([record.phases["kernel"].busy_s for record in records])
+        timing.observe(device, items, crowded, kernel_s, records[-1].end_s - records[0].start_s)
+        if writes := [record.phases["write"] for record in records if record.bytes_in and "write" in record.phases]:
+            nbytes = sum([record.bytes_in for record in records])
+            self.costs.links[device].observe(nbytes, pinned, crowded, writes[-1].end_s - writes[0].start_s)

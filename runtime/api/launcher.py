@@ -1,0 +1,232 @@
+"""Sends each launch directly to a device or through the engine. Only one of the two has work at a time."""
+
+import atexit
+import threading
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from runtime.api import admission
+from runtime.api.blocks import Episode
+from runtime.api.common import Common
+from runtime.api.direct import Direct
+from runtime.api.dispatcher import Dispatcher
+from runtime.api.recording import Recording
+from runtime.api.request import Request
+from runtime.api.routing import TINY_S, Route, Router
+from runtime.api.task import Task
+from runtime.devices.device import Device
+from runtime.devices.residence import Datum
+from runtime.devices.stream import Tokens
+from runtime.engine.engine import Engine
+from runtime.errors import RunError
+from runtime.plan.validity import HOME
+from schedulers.eft import SPLIT_S
+
+_TICK_S, _IDLE_TICKS = 0.005, 40
+_LOOP = 4  # pending launches of one kernel
+_PATIENCE_S = 0.02
+_BACKLOG = 1024  # tasks
+
+_open: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
+
+
+class Launcher:
+    def __init__(self, devices: Sequence[Device], engine: Engine, common: Common, policy: admission.Policy) -> None:
+        self.devices, self.common, self.closed = devices, common, False
+        self._router = Router(devices, common.costs, policy)
+        self._dispatcher = Dispatcher(devices, engine, common)
+        self._poked = threading.Event()
+        self.direct = Direct(common, self.settle, self._poked.set, self._watch)
+        self._watcher: threading.Thread | None = None
+        self.recordings: dict[int, Recording] = {}  # by thread
+        _open.add(self)
+
+    def check(self, request: Request) -> None:
+        self.check_open()
+        admission.check(request, self.devices, self.common.registry.loans)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise RunError("this Runtime is closed")
+
+    def prepare(self, requests: Sequence[Request]) -> None:
+        """Build, for requests whose arrays are held. Without the lock."""
+        admission.prepare(requests, self.devices, self.common, self._router.policy)
+
+    def start(self, request: Request, key: Hashable = None, tokens: Tokens = ()) -> Task:
+        """`key` and `tokens` let a direct launch be repeated."""
+        common = self.common
+        self.check(request)
+        try:
+            with common.lock:
+                common.registry.bury()
+                common.registry.hold(request)
+                usual = self._dispatcher.idle and not (self.closed or self._rolled(key, request))
+                if usual and (route := self._router.known_route(request)) and self._may_join(request, route):
+                    return self.direct.first(request, route, key, tokens)
+            try:
+                self.prepare([request])
+                admission.require_device(request, self.devices)
+                if common.costs.frozen:
+                    self._dispatcher.drain()
+            except BaseException:
+                with common.lock:
+                    common.registry.release(request)
+                raise
+            with common.lock:
+                self._wait_out_a_loop(request)
+                route = self._router.new_route(request) if self._dispatcher.idle and not self.closed else None
+                if route and self._may_join(request, route):
+                    return self.direct.first(request, route, key, tokens)
+                return self._submit([request])[0]
+        finally:
+            common.conclude_due()
+
+    def submit(self, requests: Sequence[Request]) -> list[Task]:
+        """Prepared requests, through the engine, all at once."""
+        if self.common.costs.frozen:
+            self._dispatcher.drain()
+        with self.common.lock:
+            for request in requests:
+                self.common.registry.hold(request)
+            tasks = self._submit(requests)
+        self.common.conclude_due()
+        return tasks
+
+    @contextmanager
+    def holding(self, requests: list[Request]) -> Iterator[list[Request]]:
+        with self.common.lock:
+            for request in requests:
+                self.common.registry.hold(request)
+        try:
+            yield requests
+        finally:
+            with self.common.lock:
+                for request in requests:
+                    self.common.registry.release(request)
+
+    def keep_pace(self) -> None:
+        """For a caller with a long loop: wait until the engine has few tasks, and stop at a failure."""
+        with self.common.lock:
+            self._dispatcher.changed.wait_for(lambda: self._dispatcher.backlog < _BACKLOG)
+            self.common.failures.raise_first()
+
+    def are_brief(self, requests: Sequence[Request]) -> bool:
+        """Whether held requests would end sooner one by one than the engine could get through them."""
+        return self._router.policy == "earliest" and self._router.total_s(requests) < TINY_S + SPLIT_S * len(requests)
+
+    def _submit(self, requests: Sequence[Request]) -> list[Task]:
+        if self.closed:  # by another thread, during the builds
+            for request in requests:
+                self.common.registry.release(request)
+            self.check_open()
+        self.direct.interrupt()
+        return self._dispatcher.submit(requests)
+
+    def _rolled(self, key: Hashable, request: Request) -> bool:
+        """Between blocks the device is chosen afresh, counting what staying on this one has cost."""
+        direct = self.direct
+        if not direct.stream or direct.budget > 0:
+            return False
+        known = direct.known.get(key)
+        beats = direct.roll(known.route.kernel_s if known else 0)
+        for datum in request.data:
+            datum.regret_s += known.route.regret_s * beats / known.beats if known else 0
+        return True
+
+    def _may_join(self, request: Request, route: Route) -> bool:
+        """Not if it is independent of the stream and would end sooner beside it."""
+        stream = self.direct.stream
+        if not stream or route.total_s < SPLIT_S or stream.shares(request.data):
+            return True
+        ahead_s = self.direct.ahead_s
+        return ahead_s < SPLIT_S or (stream.device is route.device and ahead_s + route.total_s < route.rival_s)
+
+    def _wait_out_a_loop(self, request: Request) -> None:
+        """A loop of brief launches would never let the engine run dry, though it is faster without it."""
+        dispatcher = self._dispatcher
+        count = dispatcher.repeats[request.shape.costs]
+        if count >= _LOOP and count & (count - 1) == 0 and self._router.is_brief(request):
+            dispatcher.changed.wait_for(lambda: dispatcher.idle, _PATIENCE_S + count * TINY_S)
+
+    def settle(self, episode: Episode | None = None) -> None:
+        with self.common.lock:
+            if not (episode and episode.done):
+                self.direct.settle()
+        self.common.conclude_due()
+
+    def drain(self) -> None:
+        while True:
+            self.settle()
+            self._dispatcher.drain()
+            if not self.direct.block:  # a callback may have launched more
+                return
+
+    @contextmanager
+    def at_rest(self, datum: Datum) -> Iterator[None]:
+        """Holds the lock, at a time when no task writes the array."""
+        try:
+            with self.common.lock:
+                self._dispatcher.changed.wait_for(lambda: not datum.writers)
+                self.direct.settle()
+                if datum.error:
+                    self.common.failures.raise_seen(datum.error)
+                yield
+        finally:
+            self.common.conclude_due()
+
+    def bring_home(self, datum: Datum) -> None:
+        with self.at_rest(datum):
+            if datum.valid.missing(HOME, everything := ((0, datum.nbytes),)):
+                self.direct.close()
+                datum.bring_home(everything)
+
+    def close(self) -> None:
+        with self.common.lock:
+            self.closed = True
+            self.direct.close()
+        self._poked.set()
+        self._dispatcher.close()
+        for device in self.devices:
+            device.close()
+        self.leave()
+
+    def leave(self) -> None:
+        with self.common.lock:
+            self.direct.close()
+            self.common.registry.bury()
+            self.common.costs.save()
+        self.common.conclude_due()
+
+    def _watch(self) -> None:
+        if not self._watcher:
+            self._watcher = threading.Thread(target=self._see_out, name="tandem-direct", daemon=True)
+            self._watcher.start()
+
+    def _see_out(self) -> None:
+        """Settles direct launches that nobody waits for. Waking a thread for each would cost more than they take."""
+        common, direct, seen, idle = self.common, self.direct, -1, 0
+        while True:
+            self._poked.wait(_TICK_S)
+            self._poked.clear()
+            idle, seen = idle + 1 if seen == common.next_id else 0, common.next_id
+            if (block := direct.block) and (idle or block.episode.wanted):
+                with common.lock:
+                    markers = direct.markers()
+                direct.wait_for(markers)
+                if seen == common.next_id or block.episode.wanted:
+                    self.settle(block.episode)
+            elif idle > _IDLE_TICKS or self.closed:
+                with common.lock:
+                    if not direct.block:
+                        self._watcher = None
+                        self.leave()
+                        return
+
+
+@atexit.register
+def _leave_all() -> None:
+    for launcher in list(_open):
+        if not launcher.closed:
+            launcher.leave()

@@ -1,0 +1,95 @@
+"""The host memory that tasks and lasting arrays hold. No device keeps a copy of anything else."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from runtime.api.loans import Loans
+from runtime.api.request import Request
+from runtime.devices.device import Device
+from runtime.devices.pinning import sightings
+from runtime.devices.residence import Datum
+from runtime.plan.memory import owner_of
+
+
+class Registry:
+    """Callers hold the runtime's lock."""
+
+    def __init__(self, devices: Sequence[Device], learns: bool) -> None:
+        self.loans = Loans()
+        self.dead: deque[Datum] = deque()  # of lasting arrays; the garbage collector may add to it at any time
+        self._gpus = [device for device in devices if learns and not device.in_place]
+        self._locks_pages = any(device.locks_pages for device in self._gpus)
+        self._data: dict[tuple[int, int], Datum] = {}  # by address and length
+        self._order: list[tuple[int, int]] = []  # those that are not empty
+
+    def hold(self, request: Request) -> None:
+        launch = request.launch
+        places = [(launch.addresses[s], nbytes, launch.args[param]) for s, nbytes, param in launch.layout.storages]
+        places += [(image.ctypes.data, image.nbytes, launch.args[param]) for param, image in launch.images.items()]
+        request.data = [self.datum(*place) for place in places]
+        if request.lent:
+            request.borrowed = self.loans.borrow(request.lent)
+
+    def release(self, request: Request) -> None:
+        data, borrowed, request.data, request.borrowed = request.data, request.borrowed, [], []
+        try:
+            for datum in data:
+                self._let_go(datum)
+        finally:
+            if borrowed:
+                self.loans.give_back(borrowed)
+
+    def datum(self, address: int, nbytes: int, array: Any) -> Datum:
+        """Adds a holder."""
+        if not (datum := self._data.get(key := (address, nbytes))):
+            owner: NDArray[Any] = owner_of(array)
+            pinned = self._locks_pages and sightings.recurs(owner, nbytes)
+            for device in () if pinned else self._gpus:
+                pinned |= device.is_open and device.resources.pinned.holds(owner)
+            datum = self._data[key] = Datum(address, nbytes, owner, pinned)
+            if nbytes:
+                self._find_overlaps(datum)
+        datum.holders += 1
+        return datum
+
+    def bury(self) -> None:
+        while self.dead:
+            self._let_go(self.dead.popleft())
+
+    def _find_overlaps(self, datum: Datum) -> None:
+        order, key = self._order, (datum.address, datum.nbytes)
+        index = later = bisect_left(order, key)
+        near = []
+        if index:  # whatever else begins earlier and reaches this far overlaps the nearest one
+            near = [nearest := self._data[order[index - 1]], *nearest.overlaps]
+        while later < len(order) and order[later][0] < datum.address + datum.nbytes:
+            near.append(self._data[order[later]])
+            later += 1
+        order.insert(index, key)
+        for other in near:
+            overlap = other.address < datum.address + datum.nbytes and datum.address < other.address + other.nbytes
+            if overlap and other not in datum.overlaps:
+                datum.overlaps.append(other)
+                other.overlaps.append(datum)
+
+    def _let_go(self, datum: Datum) -> None:
+        datum.holders -= 1
+        if datum.holders:
+            return
+        del self._data[key := (datum.address, datum.nbytes)]
+        if datum.nbytes:
+            del self._order[bisect_left(self._order, key)]
+        try:
+            if datum.mirrors:
+                try:
+                    if datum.homeward:  # what a task left to a later one that did not write it after all
+                        datum.bring_home(((0, datum.nbytes),))
+                finally:
+                    datum.forget()
+        finally:
+            for other in datum.overlaps:
+                other.overlaps.remove(datum)

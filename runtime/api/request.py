@@ -1,0 +1,98 @@
+"""A call on its way through the runtime."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from runtime.access.boxes import Region, total_bytes
+from runtime.access.grid import items
+from runtime.devices.residence import Datum
+from runtime.engine.estimates import Operand, Part, Work
+from runtime.measure.costs import KernelCosts, LaunchTiming
+from runtime.measure.guess import Size
+from runtime.plan.launch import Launch
+from runtime.plan.layout import Claim, Layout
+from runtime.plan.validity import Ranges
+
+if TYPE_CHECKING:
+    from runtime.api.routing import Route
+
+
+class Shape:
+    """What is known of all launches with one layout."""
+
+    def __init__(self, layout: Layout, costs: KernelCosts) -> None:
+        self.layout, self.costs, self.items = layout, costs, items(layout.grid.whole)
+        self.claims = layout.claims(layout.grid.whole)
+        group = items(tuple((0, width) for width in layout.grid.local or ()))
+        self.timing = LaunchTiming(costs, Size(self.items, layout.footprint.operations, group))
+        self.routes: dict[Hashable, Route] = {}
+        self.holds_up = False  # running it directly has kept other launches waiting
+
+    @cached_property
+    def parts(self) -> list[tuple[Part | None, Part | None]]:
+        """What is read and written of each storage."""
+        layout = self.layout
+        whole, half = layout.use(layout.grid.whole), layout.use(layout.chunk(0, max(1, layout.groups // 2)))
+
+        def part(ranges: Ranges, of_whole: Region, of_half: Region) -> Part | None:
+            if not (ranges and of_whole):
+                return None
+            start, stop, nbytes = ranges[0][0], ranges[-1][1], total_bytes(of_whole)
+            return Part(start, stop, min(1, nbytes / (stop - start)), 4 * total_bytes(of_half) < 3 * nbytes)
+
+        return [
+            (
+                part(claim.needed, whole[each].read + whole[each].changed, half[each].read + half[each].changed),
+                part(claim.written, whole[each].written, half[each].written),
+            )
+            for each, claim in sorted(self.claims.items())
+        ]
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    launch: Launch
+    shape: Shape
+    partition: int | None
+    pin: str | None
+    refused: dict[str, str]  # by device id, the reason
+    lent: list[tuple[NDArray[Any], bool]]  # the user's NumPy arrays, and whether each is written
+    kept_alive: list[object]  # the other arrays, whose ids must not come to stand for new ones
+    able: tuple[str, ...] = ()  # the devices that it is built for
+    effective_class: tuple[int, str] = (0, "")  # and why
+    # While its arrays are held:
+    data: list[Datum] = field(default_factory=list)  # the storages, then the images
+    borrowed: list[NDArray[Any]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.launch.layout.summary.name
+
+    @property
+    def claims(self) -> dict[int, Claim]:
+        """By index in `data`."""
+        claims, summary = self.shape.claims, self.launch.layout.summary
+        for param, image in self.launch.images.items():
+            everything = ((0, image.nbytes),)
+            claims = claims | {len(claims): Claim(everything, everything if summary.writes(param) else ())}
+        return claims
+
+    @property
+    def written(self) -> list[Datum]:
+        return [self.data[index] for index, claim in self.claims.items() if claim.written]
+
+    @property
+    def pinned(self) -> bool:
+        """Whether most of its bytes are."""
+        return sum([datum.nbytes if datum.pinned else -datum.nbytes for datum in self.data]) > 0
+
+    def work(self) -> Work:
+        operands = [
+            Operand(datum, None if datum.blank and not datum.tasks else read, written, datum.homeward)
+            for datum, (read, written) in zip(self.data, self.shape.parts, strict=False)
+        ]
+        return Work(operands, self.shape.timing, bool(self.launch.images) or any(d.overlaps for d in self.data))

@@ -1,0 +1,208 @@
+"""An array's copies on the devices, and keeping them coherent.
+
+Chunks that run at the same time never disturb each other here: a chunk writes into a device's copy
+only where no other chunk of its launch comes near, and tasks that conflict are ordered by the engine.
+"""
+
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from runtime.access.boxes import Region, span
+from runtime.devices.copies import Bytes
+from runtime.devices.device import Resources
+from runtime.devices.pinning import sightings
+from runtime.devices.transfers import Block, staging_pays
+from runtime.engine.estimates import Whereabouts
+from runtime.plan.layout import Claim
+from runtime.plan.memory import copy_bytes, window
+from runtime.plan.moves import Mode
+from runtime.plan.validity import HOME, Ranges, length, shared, without
+
+_BULK = 8  # a smaller part of an array is not worth locking all of it for
+
+
+@dataclass(slots=True, eq=False)
+class Mirror:
+    """A device's buffer for a whole array, and the latest commands on it in each queue."""
+
+    resources: Resources
+    buffer: cl.Buffer
+    writes: dict[int, cl.Event] = field(default_factory=dict)
+    reads: dict[int, cl.Event] = field(default_factory=dict)
+    used: Future[None] | None = None  # until this is done
+
+
+class Landing(NamedTuple):
+    """The latest placement whose results go to host memory."""
+
+    task: int
+    mode: Mode
+    done: Future[None]
+
+
+def boxes(ranges: Ranges) -> Region:
+    return tuple([span(start, stop) for start, stop in ranges])
+
+
+class Datum(Whereabouts):
+    """One stretch of host memory that tasks use."""
+
+    def __init__(self, address: int, nbytes: int, owner: NDArray[Any], pinned: bool) -> None:
+        super().__init__(nbytes, pinned)
+        self.address, self.nbytes, self.owner = address, nbytes, owner
+        self.valid = self.expected  # the truth; the engine plans on a copy while it has tasks that use this
+        self.mirrors: dict[str, Mirror] = {}
+        self.overlaps: list[Datum] = []  # if there are any, it is used in host memory only
+        self.lasting = False  # it outlives its tasks, as an rt.array or a job's buffer does
+        self.homeward = True  # tasks leave their results in host memory
+        self.blank = False  # it is all zeros, which need no upload
+        self.holders = self.tasks = self.writers = 0  # the last two in the engine
+        self.last_writer: Callable[[Ranges], None] | None = None  # tells it that a later task may write these bytes
+        self.error: BaseException | None = None  # that has left its contents undefined
+        self.last_place = HOME
+        self.landing: Landing | None = None
+        self._lock = threading.RLock()
+        self._host: Bytes | None = None
+
+    @property
+    def host(self) -> Bytes:
+        if self._host is None:
+            self._host = window(self.address, self.nbytes, None)
+        return self._host
+
+    def is_staged(self, resources: Resources, nbytes: int) -> bool:
+        """For a copy of that many bytes. Locks the array's pages if the time for that has come."""
+        if resources.pinned.holds(self.owner):
+            return False
+        if nbytes * _BULK >= self.nbytes:
+            if self.lasting and not self.pinned:
+                self.pinned = sightings.recurs(self.owner, self.nbytes)
+            if self.pinned:
+                resources.pinned.lock(self.owner)
+        return staging_pays(nbytes, resources.pinned.holds(self.owner))
+
+    def claim_at_home(self, claim: Claim) -> None:
+        for other in list(self.overlaps):
+            other._claim_at_home(everything := ((0, other.nbytes),), everything if claim.written else ())
+        self._claim_at_home(*claim)
+
+    def _claim_at_home(self, needed: Ranges, written: Ranges) -> None:
+        self.last_place = HOME
+        if written:
+            self.blank = False
+        if self.mirrors:
+            with self._lock:
+                self.bring_home(needed)
+                self.valid.written(HOME, written)
+
+    def claim_on(self, resources: Resources, claim: Claim) -> tuple[Mirror, Ranges, bool, Ranges]:
+        """Returns the device's copy, what the caller must upload to it, whether zeros will do for that,
+        and the part of the written range that was valid at home."""
+        place = self.last_place = resources.id
+        with self._lock:
+            if not (mirror := self.mirrors.get(place)):
+                mirror = self.mirrors[place] = Mirror(resources, resources.buffers.take(self.nbytes))
+            resources.kept.pop(self, None)
+            resources.kept[self] = None
+            blank, was_home = self.blank, claim.written
+            if missing := self.valid.missing(place, claim.needed):
+                self.bring_home(missing)
+                self.valid.copied(place, missing)
+                self.regret_s = 0
+            if claim.written:
+                was_home = shared(claim.written, self.valid.places[HOME])
+                self.valid.written(place, claim.written)
+                self.blank = False
+        return mirror, missing, blank, was_home
+
+    def arrived_home(self, ranges: Ranges) -> None:
+        with self._lock:
+            self.valid.copied(HOME, ranges)
+
+    def bring_home(self, ranges: Ranges) -> None:
+        with self._lock:
+            for place, part in self.valid.away(ranges):
+                mirror = self.mirrors[place]
+                _download(mirror, self.host, part, self.is_staged(mirror.resources, length(part)))
+                self.valid.copied(HOME, part)
+                self.regret_s = 0
+
+    def copy_to(self, target: Bytes, owner: NDArray[Any]) -> None:
+        """Straight from where each part is."""
+        everything = ((0, self.nbytes),)
+        with self._lock:
+            for place, part in self.valid.away(everything):
+                pinned = (mirror := self.mirrors[place]).resources.pinned
+                if sightings.recurs(owner, self.nbytes):
+                    pinned.lock(owner)
+                _download(mirror, target, part, staging_pays(length(part), pinned.holds(owner)))
+            for start, stop in self.valid.places[HOME]:
+                copy_bytes(target[start:stop], self.host[start:stop])
+
+    def evict(self, place: str) -> None:
+        with self._lock:
+            if place in self.mirrors:
+                self.bring_home(self.valid.places.get(place, ()))
+                self._drop(place)
+
+    def distrust(self, place: str, uploading: Ranges, written: Ranges) -> None:
+        """After a failure there. What the task wrote is undefined, but all else must stay right."""
+        with self._lock:
+            self.valid.places[place] = without(self.valid.places.get(place, ()), uploading)
+            self.valid.written(HOME, written)
+            if mirror := self.mirrors.get(place):
+                mirror.writes, mirror.reads = {}, {}
+
+    def forget(self) -> None:
+        """Nothing uses it any more."""
+        with self._lock:
+            for place in list(self.mirrors):
+                self._drop(place)
+
+    def _drop(self, place: str) -> None:
+        mirror = self.mirrors.pop(place)
+        self.valid.places.pop(place, None)
+        mirror.resources.kept.pop(self, None)
+        mirror.resources.buffers.give(mirror.buffer)
+
+
+def upload(
+    resources: Resources, queue: cl.CommandQueue, buffers: dict[int, cl.Buffer], blocks: list[Block]
+) -> list[cl.Event]:
+    """The blocks must have been announced."""
+    return [event for block in blocks for event in resources.sender.send(queue, buffers[block.storage], block)]
+
+
+def fill_with_zeros(queue: cl.CommandQueue, buffer: cl.Buffer, ranges: Ranges) -> list[cl.Event]:
+    zero: Any = b"\0"
+    return [cl.enqueue_fill_buffer(queue, buffer, zero, start, stop - start) for start, stop in ranges]
+
+
+def _download(mirror: Mirror, target: Bytes, ranges: Ranges, staged: bool) -> None:
+    resources = mirror.resources
+    for event in list(mirror.writes.values()):
+        event.wait()
+    blocks = resources.staging.blocks(0, 0, target, boxes(ranges), staged)
+    events, jobs = resources.receiver.receive(resources.down, {0: mirror.buffer}, blocks)
+    for event in events:
+        event.wait()
+    for job in jobs:
+        job.wait()
+
+
+def make_room(resources: Resources, nbytes: int, spared: Collection[Datum]) -> None:
+    """Evict the copies that have been unused longest, waiting for those still in use."""
+    for datum in () if resources.buffers.has_room(nbytes) else resources.kept.copy():
+        if datum not in spared and (mirror := datum.mirrors.get(resources.id)):
+            wait([mirror.used] if mirror.used else [])
+            datum.evict(resources.id)
+            if resources.buffers.has_room(nbytes):
+                return
+    if resources.landed and not resources.buffers.has_room(nbytes):
+        wait([resources.landed])  # for the buffers that chunks under way have borrowed

@@ -1,0 +1,54 @@
+"""The unfinished tasks and what they wait for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from runtime.engine.dependencies import Span
+from runtime.engine.estimates import Work
+from schedulers import Device, Task
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    task: Task
+    spans: Sequence[Span]
+    work: Work
+    unplaced: list[tuple[int, int]]
+    waits_for: int = 0
+    followers: "list[Node]" = field(default_factory=list)
+    devices: set[Device] = field(default_factory=set)  # that it has been placed on
+    unplaced_leaders: int = 0  # of the tasks that it waits for
+    leader_devices: Counter[Device] = field(default_factory=Counter)  # where the others are
+    patient: bool = False  # it waits for a solitary task
+    offered: bool = False
+    running: int = 0
+    error: BaseException | None = None
+
+    @property
+    def behind(self) -> Device | None:
+        """The one device whose queue holds all that this task waits for."""
+        if self.unplaced_leaders or len(self.leader_devices) != 1 or self.patient or self.work.solitary:
+            return None
+        (device,) = self.leader_devices
+        return device if device.id in self.task.devices else None
+
+    def follow(self, leader: "Node") -> None:
+        leader.followers.append(self)
+        self.waits_for += 1
+        self.patient |= leader.work.solitary
+        self.unplaced_leaders += 1
+        if not leader.unplaced:
+            self.leader_placed(leader)
+
+    def leader_placed(self, leader: "Node") -> None:
+        self.unplaced_leaders -= 1
+        self.leader_devices.update(leader.devices)
+
+    def leader_ended(self, leader: "Node") -> None:
+        self.waits_for -= 1
+        self.error = self.error or leader.error
+        if leader.unplaced:
+            self.unplaced_leaders -= 1
+        else:
+            self.leader_devices -= Counter(leader.devices)

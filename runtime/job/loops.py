@@ -1,0 +1,96 @@
+"""Walks a job's loops."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runtime.errors import InputError
+from runtime.job.model import Indices, Loop, Step
+
+DEEPEST = 16
+MOST_LAUNCHES = 10**7
+_MOST_COUNTED = 10**5  # iterations of loops that hold a loop whose length varies
+
+
+class Swap(NamedTuple):
+    names: tuple[str, ...]
+
+
+class Snapshot(NamedTuple):
+    buffer: str
+    name: str  # for the copy
+
+
+def _times(loop: Loop, indices: Indices) -> int:
+    return loop.repeat if isinstance(loop.repeat, int) else loop.repeat(indices)
+
+
+def _inside(loop: Loop, indices: Indices, iteration: int) -> Indices:
+    return {**indices, loop.index: iteration} if loop.index else indices
+
+
+def _loops(entries: Iterable[object]) -> Iterator[Loop]:
+    for entry in entries:
+        if isinstance(entry, Loop):
+            yield entry
+            yield from _loops(entry.body)
+
+
+def saved_buffers(entry: Step | Loop) -> set[str]:
+    return {name for loop in _loops([entry]) for name in loop.saved}
+
+
+def swaps(entry: Step | Loop) -> list[tuple[str, ...]]:
+    return [names for loop in _loops([entry]) for names in loop.swaps]
+
+
+def count_launches(entries: Iterable[Step | Loop]) -> int:
+    """Of the loops among the entries. Refuses too many without walking them all."""
+    counted = 0
+
+    def count(loop: Loop, indices: Indices) -> int:
+        nonlocal counted
+        times = _times(loop, indices)
+        varies = any(not isinstance(inner.repeat, int) for inner in _loops(loop.body))
+        if (counted := counted + times * varies) > _MOST_COUNTED:
+            raise InputError(f"{loop.place}: loops around one whose length varies may run {_MOST_COUNTED:,} times")
+        total = 0
+        for iteration in range(times if varies else min(1, times)):
+            inside = _inside(loop, indices, iteration)
+            total += sum(count(entry, inside) if isinstance(entry, Loop) else 1 for entry in loop.body)
+        if max(times, total := total * (1 if varies else times)) > MOST_LAUNCHES:
+            raise InputError(f"{loop.place}: a loop may make at most {MOST_LAUNCHES:,} launches")
+        return total
+
+    return sum(count(entry, {}) for entry in entries if isinstance(entry, Loop))
+
+
+def unroll(loop: Loop, saves: Counter[str], indices: Indices) -> Iterator[Step | Swap | Snapshot]:
+    """`saves` counts the iterations so far of the loops that save each buffer."""
+    swapping = [Swap(names) for names in loop.swaps]
+    for iteration in range(_times(loop, indices)):
+        inside = _inside(loop, indices, iteration)
+        for entry in loop.body:
+            if isinstance(entry, Loop):
+                yield from unroll(entry, saves, inside)
+            else:
+                yield entry if isinstance(entry, Step) else entry(inside)
+        yield from swapping
+        for buffer in loop.saved:
+            saves[buffer] += 1
+            if (iteration + 1) % loop.save_every == 0:
+                yield Snapshot(buffer, f"{buffer}@{saves[buffer]:06}")
+
+
+def samples(loop: Loop, indices: Indices) -> Iterator[Step]:
+    """The steps of the first and last iterations."""
+    times = _times(loop, indices)
+    for turn, iteration in enumerate(sorted({0, times - 1} if loop.index else {0}) if times else ()):
+        inside = _inside(loop, indices, iteration)
+        for entry in loop.body:
+            if isinstance(entry, Loop):
+                yield from samples(entry, inside)
+            elif not isinstance(entry, Step):
+                yield entry(inside)
+            elif not turn:
+                yield entry

@@ -1,0 +1,1 @@
+"""The cost model: guesses from the source, corrected by timings that are kept on disk. No OpenCL."""

@@ -1,0 +1,91 @@
+"""The cost model of one machine: its kernels' timings and its devices' links."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from runtime import cache
+from runtime.measure import store
+from runtime.measure.curve import Curve, Sample
+from runtime.measure.guess import Hardware, Size
+from runtime.plan.validity import HOME
+
+_TELLING_COPY_BYTES = 1 << 20
+
+
+class CostModel:
+    """Not thread-safe. With no `path` it is frozen: it knows only its guesses, and takes them for measured."""
+
+    def __init__(self, hardware: Mapping[str, Hardware], path: Path | None) -> None:
+        self.hardware, self._path = hardware, path
+        self.frozen = path is None
+        self._curves: dict[str, Curve] = {}
+        self._changed: set[str] = set()
+        self.links = {id: MeasuredLink(self, id) for id in hardware}
+
+    def kernel(self, text: str, options: tuple[str, ...], name: str) -> "KernelCosts":
+        return KernelCosts(self, cache.digest(repr((text, options, name)).encode()).hex()[:32])
+
+    def curve(self, key: str, guess: Callable[[Size], float]) -> Curve:
+        if key not in self._curves:
+            self._curves[key] = Curve(guess, *store.load(self._path, key)) if self._path else Curve(guess)
+        return self._curves[key]
+
+    def changed(self, *keys: str) -> None:
+        self._changed.update(keys)
+
+    def save(self) -> None:
+        changed, self._changed = self._changed, set()
+        if self._path and changed:
+            store.save(self._path, {key: self._curves[key] for key in changed})
+
+
+class MeasuredLink:
+    """Implements engine.estimates.Link."""
+
+    def __init__(self, model: CostModel, device: str) -> None:
+        hardware = model.hardware[device]
+        self.place, self.command_s = HOME if hardware.in_place else device, hardware.command_s
+        self._model, self._keys = model, [f"{hardware.key} {kind}" for kind in ("pageable", "pinned")]
+        guesses = () if hardware.in_place else (hardware.pageable_copy_s, hardware.pinned_copy_s)
+        self._curves = [model.curve(key, guess) for key, guess in zip(self._keys, guesses, strict=False)]
+
+    def copy_s(self, nbytes: float, pinned: bool, crowded: bool) -> float:
+        return self._curves[pinned].seconds(Size(nbytes), crowded) if self._curves else 0.0
+
+    def observe(self, nbytes: int, pinned: bool, crowded: bool, seconds: float) -> None:
+        if self._curves and nbytes >= _TELLING_COPY_BYTES and not self._model.frozen:
+            self._curves[pinned].observe(Sample(Size(nbytes), crowded, seconds), Size(nbytes))
+            self._model.changed(self._keys[pinned])
+
+
+class KernelCosts:
+    """One kernel on every device. Like devices share a curve."""
+
+    def __init__(self, model: CostModel, key: str) -> None:
+        self.model = model
+        self.keys = {id: f"{hardware.key} {key}" for id, hardware in model.hardware.items()}
+        self.curves = {id: model.curve(key, model.hardware[id].kernel_s) for id, key in self.keys.items()}
+
+
+class LaunchTiming:
+    """Implements engine.estimates.Timing."""
+
+    def __init__(self, costs: KernelCosts, size: Size) -> None:
+        self._costs, self.size = costs, size
+
+    def seconds(self, device: str, share: float, crowded: bool) -> float:
+        items, operations, group = self.size
+        return self._costs.curves[device].seconds(Size(items * share, operations, group), crowded)
+
+    def measured(self, device: str) -> bool:
+        return self._costs.model.frozen or self._costs.curves[device].measured(self.size)
+
+    def observe(self, device: str, items: int, crowded: bool, kernel_s: float, occupied_s: float) -> None:
+        """`occupied_s` includes the copies."""
+        costs = self._costs
+        if not costs.model.frozen:
+            ran = costs.curves[device]
+            ran.observe(Sample(Size(items, *self.size[1:]), crowded, kernel_s), self.size)
+            for curve in set(costs.curves.values()) - {ran}:
+                curve.starved_s += occupied_s
+            costs.model.changed(*costs.keys.values())

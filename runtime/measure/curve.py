@@ -1,0 +1,91 @@
+"""One kernel's, or one kind of copy's, time on one device, by size."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from runtime.measure.guess import Size
+
+KEPT = 5  # samples of each size
+_CROWDING = 3  # as far from a sample taken under other conditions as from one of 2.8 times the size
+_TELLING_S, _TELLING_SHARE = 0.0002, 1 / 128  # a shorter and smaller sample says little about a launch
+_STARVED_S, _STARVED_LAUNCHES = 0.25, 50
+
+Bin = tuple[int, int, bool]  # half-octaves of the items and of the operations, and whether it was crowded
+
+
+class Sample(NamedTuple):
+    size: Size
+    crowded: bool
+    seconds: float
+
+    @property
+    def bin(self) -> Bin:
+        return _bin(self.size, self.crowded)
+
+
+def _bin(size: Size, crowded: bool) -> Bin:
+    return round(2 * math.log2(max(1, size.items))), round(2 * math.log2(size.operations)), crowded
+
+
+class Curve:
+    """Scales a guess by how far off it was at the nearest size that has been timed.
+
+    That is the lower median of the latest few timings, so neither a cold start nor a spike lasts.
+    """
+
+    def __init__(self, guess: Callable[[Size], float], samples: Iterable[Sample] = (), starved_s: float = 0) -> None:
+        self._guess = guess
+        self._ratios: dict[Bin, list[float]] = {}
+        self._nearest: dict[Bin, Bin] = {}
+        self._largest_guess_s = self._longest_s = 0.0
+        self.starved_s = starved_s  # what the kernel has run elsewhere since it last ran here
+        self.unsaved: dict[Bin, list[Sample]] = {}
+        self.forgotten = False  # the stored samples are to be dropped
+        for sample in samples:
+            self._add(sample)
+
+    def seconds(self, size: Size, crowded: bool) -> float:
+        guess_s, ratios = self._guess(size), self._near(size, crowded)
+        if not ratios:
+            return guess_s
+        learned_s = guess_s * statistics.median_low(ratios)
+        return min(guess_s, learned_s) if self._starved(learned_s, len(ratios)) else learned_s
+
+    def measured(self, size: Size) -> bool:
+        guess_s, ratios = self._guess(size), self._near(size, False)
+        telling = self._longest_s >= _TELLING_S or self._largest_guess_s >= guess_s * _TELLING_SHARE
+        return bool(ratios) and telling and not self._starved(guess_s * statistics.median_low(ratios), len(ratios))
+
+    def observe(self, sample: Sample, whole: Size) -> None:
+        """`whole` is the launch that the sample is a part of."""
+        if self.starved_s and not self.measured(whole):  # this is a second chance, after what may have been spikes
+            self._ratios, self._nearest, self.unsaved, self.forgotten = {}, {}, {}, True
+        self.starved_s = 0
+        self._add(sample)
+        self.unsaved[sample.bin] = [*self.unsaved.get(sample.bin, ()), sample][-KEPT:]
+
+    def _add(self, sample: Sample) -> None:
+        guess_s, key = self._guess(sample.size), sample.bin
+        if key not in self._ratios:
+            self._nearest = {}
+        self._ratios[key] = [*self._ratios.get(key, ()), max(1e-7, sample.seconds) / guess_s][-KEPT:]
+        self._largest_guess_s, self._longest_s = (
+            max(self._largest_guess_s, guess_s),
+            max(self._longest_s, sample.seconds),
+        )
+
+    def _starved(self, learned_s: float, samples: int) -> bool:
+        """A device that looks slow is tried again once that would cost little, and sooner after one timing."""
+        return self.starved_s * (5 if samples == 1 else 1) > max(_STARVED_S, _STARVED_LAUNCHES * learned_s)
+
+    def _near(self, size: Size, crowded: bool) -> list[float]:
+        ratios, key = self._ratios, _bin(size, crowded)
+        if key not in ratios and ratios:
+            if key not in self._nearest:
+                self._nearest[key] = min(
+                    ratios, key=lambda b: abs(b[0] - key[0]) + abs(b[1] - key[1]) + _CROWDING * (b[2] != crowded)
+                )
+            key = self._nearest[key]
+        return ratios.get(key, [])

@@ -1,0 +1,1 @@
+"""The engine and its selectors on described devices, in simulated time. No OpenCL."""

@@ -1,0 +1,83 @@
+"""Earliest finish time: critical path first, each kernel whole or split, wherever it ends soonest."""
+
+from dataclasses import replace
+from itertools import chain, islice
+
+from schedulers.balance import balanced
+from schedulers.contract import Device, Placement, Task, View
+from schedulers.probing import HOPE, SHORT_S, probes, trusted
+
+SPLIT_S, SPLIT_SHARE = 0.0005, 0.04  # what a split must gain, for its bookkeeping and its risk
+_LONG_S = 0.02  # a longer split is handed out in rounds, so that the later ones correct the estimates
+_DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
+
+Plan = list[Placement]
+
+
+class Eft:
+    def __init__(self) -> None:
+        self._cuts: dict[tuple[str, int], list[tuple[int, int, Device]]] = {}  # of each kernel's latest split
+
+    def __call__(self, view: View) -> Plan:
+        for task in chain(islice(view.urgent, 16), islice(view.ready, 4)):
+            behind, plan = view.behind(task), probes(view, task)
+            if plan is None:
+                plan = _in_rounds(view, task, self._best(view, task))
+            if any(_is_full(view, task, part.device) for part in plan):
+                break
+            if plan and (behind is None or all(part.device == behind for part in plan)):
+                return plan
+        return []
+
+    def _best(self, view: View, task: Task) -> Plan:
+        start, stop = view.unplaced(task)[0]
+        plans = [[Placement(task, start, stop, device)] for device in trusted(view, task)]
+        ranked = sorted(((_cost_s(view, plan), plan) for plan in plans), key=lambda pair: pair[0])
+        best_s, best = ranked[0]
+        if stop - start == 1 or len(plans) == 1 or best_s < 2 * SPLIT_S:
+            return best
+        for count in sorted({min(len(plans), count) for count in (2, 3, 4, 6, 8, 16, 32, len(plans))}):
+            devices = sorted((plan[0].device for _, plan in ranked[:count]), key=view.devices.index)
+            plan = balanced(view, task, devices, start, stop)
+            if len(plan) > 1 and (cost_s := _cost_s(view, plan) * (1 + SPLIT_SHARE) + SPLIT_S) < best_s:
+                best_s, best = cost_s, plan
+        return self._steadied(view, task, best, best_s) if len(best) > 1 and not start else best
+
+    def _steadied(self, view: View, task: Task, plan: Plan, plan_s: float) -> Plan:
+        """Cutting a repeated kernel as before leaves its data where it is."""
+        before = [Placement(task, *cut) for cut in self._cuts.pop((task.name, task.groups), ())]
+        if before and all(part.device.id in task.devices for part in before) and _cost_s(view, before) <= plan_s:
+            plan = before
+        self._cuts = dict(list(self._cuts.items())[-63:])
+        self._cuts[task.name, task.groups] = [(part.start, part.stop, part.device) for part in plan]
+        return plan
+
+
+def _is_full(view: View, task: Task, device: Device) -> bool:
+    return view.queued(device) >= (_DEEPEST if view.measured(task, device) else _DEEPEST_UNMEASURED)
+
+
+def _cost_s(view: View, plan: Plan) -> float:
+    """The time until the plan ends, plus what it costs its consumers, or the work that waits beside it."""
+    task = plan[0].task
+    pressure = view.beside_s(task) / (view.beside_s(task) + view.path_s(task))
+    end_s = extra_s = 0.0
+    for part in plan:
+        kernel_s, copies_s, finish_s = view.estimate(task, part.device, part.start, part.stop)
+        if finish_s < view.now_s + SHORT_S and not view.measured(task, part.device):
+            finish_s -= kernel_s * (1 - HOPE)
+        end_s = max(end_s, finish_s)
+        occupied_s = kernel_s + finish_s - view.free_s(part.device)
+        extra_s += pressure * (occupied_s * view.price(part.device) * len(view.devices) + 0.6 * copies_s)
+        extra_s += (1 - pressure) * view.onward_s(task, part.device) * (part.stop - part.start) / task.groups
+    return end_s - view.now_s + extra_s
+
+
+def _in_rounds(view: View, task: Task, plan: Plan) -> Plan:
+    """Of a long split with no other work to even it out: only most of the part of one idle device."""
+    start = plan[0].start
+    left_s = max(view.estimate(task, part.device, part.start, part.stop).finish_s for part in plan) - view.now_s
+    if len(plan) == 1 or left_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > left_s / 8:
+        return plan
+    idle = [part for part in plan if not view.queued(part.device)]
+    return [replace(p, start=start, stop=start + -((p.start - p.stop) * 2 // 3)) for p in idle[:1]]

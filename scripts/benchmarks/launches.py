@@ -1,0 +1,80 @@
+"""What a launch costs, in long chains of kernels that do almost nothing."""
+
+import gc
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import psutil
+
+from benchmarks.plain import Plain, cl
+from benchmarks.workload import MIB, median_seconds, seconds_of
+from runtime import Runtime
+from schedulers.eft import Eft
+
+_SOURCE = """
+__kernel void count(__global int *x, int by) { x[get_global_id(0)] += by; }
+__kernel void sweep(__global int *x, int row) { x[row * 64 + get_global_id(0)] += 1; }"""
+_SIZE, _CHAIN = (64,), 5000
+
+
+def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    baseline = next(iter(plain.values()))
+    bare = cl.Kernel(cl.Program(baseline.context, _SOURCE).build(), "count")
+    buffer = cl.Buffer(baseline.context, cl.mem_flags.READ_WRITE, 256)
+    bare.set_args(buffer, np.int32(1))
+    count, sweep = rt.kernel(_SOURCE, "count"), rt.kernel(_SOURCE, "sweep")
+    resident, ordinary, rows = rt.zeros(64, np.int32), np.zeros(64, np.int32), rt.zeros((_CHAIN, 64), np.int32)
+
+    def enqueue() -> None:
+        queue, launch = baseline.queue, cl.enqueue_nd_range_kernel
+        for _ in range(_CHAIN):
+            launch(queue, bare, _SIZE, None)
+        queue.finish()
+
+    def one_by_one(array: object) -> None:
+        for _ in range(_CHAIN):
+            count(_SIZE, None, array, 1)
+        rt.wait()
+
+    def sweeping() -> None:
+        for row in range(_CHAIN):
+            sweep(_SIZE, None, rows, row)
+        rt.wait()
+
+    def replay() -> None:
+        recording.replay()
+        rt.wait()
+
+    with rt.record() as recording:
+        one_by_one(resident)
+    runs = {
+        "bare enqueue": enqueue,
+        "rt.array": partial(one_by_one, resident),
+        "NumPy array": partial(one_by_one, ordinary),
+        "replayed": replay,
+    }
+    seconds = median_seconds(runs, rounds=7, each=1) | median_seconds({"a new row each time": sweeping}, 3, 1)
+    if set(resident.numpy()) != {15 * _CHAIN} or set(ordinary) != {7 * _CHAIN} or set(rows.numpy().flat) != {3}:
+        raise SystemExit("a chain is wrong")
+    yield f"chain of {_CHAIN}, us a launch: " + ", ".join(f"{k} {s / _CHAIN * 1e6:.1f}" for k, s in seconds.items())
+
+
+def scaling(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """A selector passed as an object sends every launch through the engine."""
+    for label, select in (("direct", "eft"), ("through the engine", Eft())):
+        with Runtime(select) as fresh:  # type: ignore[arg-type]
+            arrays = [fresh.zeros(64, np.int32) for _ in range(8)]
+            count, figures = fresh.kernel(_SOURCE, "count"), []
+
+            def run(tasks: int, count=count, arrays=arrays, fresh=fresh) -> None:  # type: ignore[no-untyped-def]
+                for index in range(tasks):
+                    count(_SIZE, None, arrays[index % 8], 1)
+                fresh.wait()
+
+            for tasks in (12_000, 12_000, 100_000, 12_000) if select == "eft" else (12_000, 100_000):
+                seconds = seconds_of(partial(run, tasks))
+                gc.collect()
+                memory = psutil.Process().memory_info().rss / MIB
+                figures.append(f"{tasks:,} at {seconds / tasks * 1e6:.0f} us, then {memory:.0f} MiB")
+        yield f"tasks, {label}: {'; '.join(figures)}"
