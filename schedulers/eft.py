@@ -75,9 +75,11 @@ def _cost_s(view: View, plan: Plan) -> float:
 
 def _in_rounds(view: View, task: Task, plan: Plan) -> Plan:
     """Of a long split with no other work to even it out: only most of the part of one idle device."""
+    if len(plan) == 1:
+        return plan
     start = plan[0].start
     left_s = max(view.estimate(task, part.device, part.start, part.stop).finish_s for part in plan) - view.now_s
-    if len(plan) == 1 or left_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > left_s / 8:
+    if left_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > left_s / 8:
         return plan
     idle = [part for part in plan if not view.queued(part.device)]
     return [replace(p, start=start, stop=start + -((p.start - p.stop) * 2 // 3)) for p in idle[:1]]

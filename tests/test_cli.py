@@ -58,7 +58,9 @@ def test_reproducible_runs_place_alike(tandem):
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_a_kernel_spreads_over_sub_devices(tandem):
-    summary = tandem("run", "example:histogram", "--devices", "cpu:2", "--verify", "--json").json
+    summary = tandem(
+        "run", "example:histogram", "--devices", "cpu:2", "--select", "baseline", "--verify", "--json"
+    ).json
     assert summary["verified"] and sorted(row["device"] for row in summary["history"]) == ["cpu0", "cpu1"]
 
 

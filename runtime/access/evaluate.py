@@ -17,6 +17,8 @@ _CONDITIONS = ("lt", "le", "eq", "not", "both", "either")
 _MOST_FORKS = 100  # to weigh both sides of conditions; a chain of them would take exponential time
 _MANY = 1 << 62  # more iterations than any loop can run
 
+Scalars = Mapping[int, bytes | Bounds]  # by parameter: its value, or all the values of an integer
+
 
 def _limits(dtype: str) -> Bounds:
     bits = 8 * int(dtype[1])
@@ -26,7 +28,7 @@ def _limits(dtype: str) -> Bounds:
 class Evaluator:
     """The work-items of a chunk that reach one point of the kernel."""
 
-    def __init__(self, terms: Sequence[Term], scalars: Mapping[int, bytes], grid: Grid, chunk: Chunk) -> None:
+    def __init__(self, terms: Sequence[Term], scalars: Scalars, grid: Grid, chunk: Chunk) -> None:
         self.domain = Domain()
         self.rough = False  # a smaller chunk may allow tighter bounds than narrowing this domain gives
         self._terms, self._scalars, self._grid = terms, scalars, grid
@@ -64,7 +66,9 @@ class Evaluator:
             return Form(term.data[0])
         if op == "arg":
             param, offset = term.data
-            return Form(int.from_bytes(self._scalars[param][offset : offset + int(term.dtype[1])], "little"))
+            if not isinstance(value := self._scalars[param], bytes):
+                return self.domain.variable(*value)
+            return Form(int.from_bytes(value[offset : offset + int(term.dtype[1])], "little"))
         if op == "cast":
             return self._operand(args[0]) if self._terms[args[0]].dtype[1] >= term.dtype[1] else self.value(args[0])
         if op in ("add", "sub"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runtime.access.boxes import Box
-from runtime.access.evaluate import Evaluator
+from runtime.access.evaluate import Evaluator, Scalars
 from runtime.access.grid import Chunk, Grid
 from runtime.access.linear import Domain, Empty, Form
 from runtime.access.sites import extreme_offset, touched
@@ -46,7 +46,7 @@ class Site:
 
 
 class Footprint:
-    def __init__(self, summary: Summary, grid: Grid, scalars: Mapping[int, bytes], sizes: Mapping[int, int]) -> None:
+    def __init__(self, summary: Summary, grid: Grid, scalars: Scalars, sizes: Mapping[int, int]) -> None:
         """`scalars` and `sizes` give the arguments' values and their lengths in bytes, by parameter."""
         self._summary, self._scalars, self._sizes = summary, scalars, sizes
         # A kernel that cannot tell its work-groups apart is simpler to see as single work-items.

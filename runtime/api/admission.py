@@ -86,12 +86,13 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
     while True:
         with common.lock:
             splits = [_assess(request, devices, common.costs.links, policy) for request in requests]
-        needs = [
-            (request, build)
-            for request, may_split in zip(requests, splits, strict=True)
-            for build in _builds(request, devices, policy, may_split)
-            if not _ready(request.launch, build)
-        ]
+        needs = []
+        for request, may_split in zip(requests, splits, strict=True):
+            case = (request.able, request.effective_class[0], may_split, request.pinned)
+            if case not in request.shape.built:
+                builds = _builds(request, devices, policy, may_split)
+                needs += (lacking := [(request, build) for build in builds if not _ready(request.launch, build)])
+                request.shape.built.update(() if lacking else [case])
         if not needs:
             return
         with ThreadPoolExecutor(usable_cores() + 1, "tandem-build") as pool:
@@ -105,8 +106,8 @@ def _assess(request: Request, devices: Sequence[Device], links: Mapping[str, Lin
     request.able, groups, work = tuple([device.id for device in able]), request.launch.layout.groups, request.work()
     if not able:
         return False
-    request.effective_class = effective_class(request.partition, work, groups, able, links)
     if policy != "earliest" or len(able) == 1:
+        request.effective_class = effective_class(request.partition, work, groups, able, links)
         return groups > 1 and (len(able) > 1 or policy == "unknown")
     costs = {id: cost_of(work, id, links) for id in request.able}
     best_s = min([cost.overlapped_s for cost in costs.values()])

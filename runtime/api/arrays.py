@@ -25,9 +25,8 @@ class Array:
         self.launcher, self.backing = launcher, backing
         self.shape, self.dtype, self.size, self.nbytes = backing.shape, backing.dtype, backing.size, backing.nbytes
         with launcher.common.lock:
-            launcher.common.registry.bury()
-            self.datum = launcher.common.registry.datum(backing.ctypes.data, backing.nbytes, backing)
-        self.datum.lasting, self.datum.homeward, self.datum.blank, self.datum.pinned = True, False, blank, False
+            self.datum = datum = launcher.lasting_datum(backing)
+            datum.lasting, datum.homeward, datum.blank, datum.pinned = True, False, blank, False
         self.discard = weakref.finalize(self, launcher.common.registry.dead.append, self.datum)
         self.discard.atexit = False
 

@@ -8,19 +8,25 @@ import contextlib
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
+from runtime.api.lease import Lease, Lent, lent_by
 from runtime.api.request import Request
-from runtime.api.routing import Route
+from runtime.api.routing import TINY_S, Route
 from runtime.api.task import DirectTask, Task
 from runtime.devices.execute import DEVICE_ERRORS, failure
 from runtime.devices.stream import Event, Step, Stream, Tokens
 
 _BEAT_S = 50e-6  # a launch counts once for each of these that it should take
-_FIRST_BLOCK, _LARGEST_BLOCK = 32, 1024  # beats; the caller is held back at two blocks ahead of the device
-_WORTH_TIMING_S, _WORTH_OVERLAP_S = 200e-6, 30e-6
-_WORKING_SET, _MOST_STEPS, _MOST_GROWTH = 64, 4096, 1 << 30  # steps, steps, and bytes held beyond the first
+_FIRST_BLOCK, _LARGEST_BLOCK = 2, 1024  # beats; the caller is held back at two blocks ahead of the device
+_TIMED_BLOCK = 4  # after it, tiny launches go untimed
+_WORTH_OVERLAP_S = 30e-6
+# A stream ends once it has this many steps, or has taken on this many bytes since its first steps.
+_MOST_STEPS, _MOST_GROWTH, _FIRST_STEPS = 4096, 1 << 30, 64
+_SMALL_STEPS, _SMALL_BYTES = 16, 256 << 20  # a larger one outlasts an episode only if it has stopped growing
 
 
 @dataclass(slots=True)
@@ -30,8 +36,9 @@ class Known:
     step: Step
     row: Row
     beats: int
-    request: Request
     route: Route
+    lent: list[Lent]
+    era: object  # in which its arrays were claimed
     stream: Stream
 
 
@@ -45,45 +52,78 @@ class Direct:
         self.stream: Stream | None = None
         self.block: Block | None = None  # None if every launch is done
         self.budget = 0  # beats until the block ends
+        self.era = object()
         self.always_timed = False
-        self._held: list[Request] = []
+        self._lease = Lease(common.registry)
         self._previous: tuple[Block, list[Event]] | None = None
-        self._block_beats = self._working_bytes = self._settled_bytes = 0
+        self._block_beats = self._first_bytes = self._settled_steps = 0
         self._due_s = 0.0  # when the launches so far should have ended
-        self._first: Route | None = None
+        self._leader: Route | None = None  # of the episode's first launch
 
     @property
     def ahead_s(self) -> float:
         """How long the launches so far should still take, leaving out repeats."""
         return max(0.0, self._due_s - time.perf_counter())
 
-    def again(self, known: Known, tokens: Tokens) -> Task:
-        common, stream, block = self._common, self.stream, self.block or self._open_block()
-        assert stream
+    def again(self, known: Known, tokens: Tokens, args: Sequence[Any]) -> Task | None:
+        """None if the launch needs the usual checks after all."""
+        if self.budget <= 0 or known.stream is not self.stream:
+            return None
+        if known.era is not self.era and not self._lease.renew(known.lent, args):
+            return None
+        return self._launch(known, tokens)
+
+    def reshaped(self, known: Known, tokens: Tokens, grid: Grid) -> Task | None:
+        """A launch that has claimed its whole arrays, again with other sizes and indices."""
+        if self.budget <= 0 or known.era is not self.era:
+            return None
+        if (grid.offset, grid.size) != known.row[1:3]:
+            known.row = known.row._replace(offset=grid.offset, size=grid.size)
+        known.step.reshape(grid)
+        return self._launch(known, tokens)
+
+    def _launch(self, known: Known, tokens: Tokens) -> Task:
+        common, stream, block = self._common, known.stream, self.block or self._open_block()
         try:
-            if stream.timed:
-                self._launch_timed(known, tokens, [])
-            else:
+            if known.era is self.era and not stream.timed:
                 stream.launch(known.step, tokens)
+            else:
+                self._launch_slowly(known, tokens, block)
         except Exception as error:
-            return self._failed(known.request, stream.device.id, error)
+            return self._failed(known, error)
         block.rows.append(known.row)
         self.budget -= known.beats
         common.next_id = (id := common.next_id) + 1
         return DirectTask(id, block)
 
+    def _launch_slowly(self, known: Known, tokens: Tokens, block: Block) -> None:
+        stream, uploads, claims = known.stream, list[Event](), known.era is not self.era
+        if claims:
+            uploads, block.bytes_in[len(block.rows)] = stream.claim(known.step)
+            known.era, self._leader = self.era, self._leader or known.route
+            self._due_s = max(self._due_s, block.start_s) + known.route.total_s
+        if stream.timed:
+            block.queued_s = block.queued_s or time.perf_counter()
+            block.events.append({"write": uploads, "kernel": [stream.launch(known.step, tokens)]})
+        else:
+            stream.launch(known.step, tokens)
+        if claims:
+            stream.flush()
+
     def replay(self, tape: Sequence[tuple[int, Tokens]], keys: Sequence[Hashable], start: int) -> int:
-        """Launch the entries from `start` on, for as long as they are known. Returns where that ended."""
-        stream, budget = self.stream, self.budget
-        if not stream or stream.timed or budget <= 0 or keys[tape[start][0]] not in self.known:
+        """Launch the entries from `start` on, for as long as they need nothing else. Returns where that ended."""
+        stream, budget, era = self.stream, self.budget, self.era
+        entry = self.known.get(keys[tape[start][0]])
+        if not (stream and entry and entry.era is era) or stream.timed or budget <= 0:
             return start
         known: dict[int, Known | None] = {}
         rows, launch = (self.block or self._open_block()).rows, stream.launch
-        before, entry, problem = len(rows), None, None
+        before, problem = len(rows), None
         try:
-            for which, tokens in tape[start : start + budget]:
+            for position in range(start, len(tape)):
+                which, tokens = tape[position]
                 entry = known.get(which) or known.setdefault(which, self.known.get(keys[which]))
-                if not entry or budget <= 0:
+                if not entry or budget <= 0 or entry.era is not era:
                     break
                 launch(entry.step, tokens)
                 rows.append(entry.row)
@@ -94,66 +134,42 @@ class Direct:
             self.budget = budget
             self._common.next_id += len(rows) - before
         if problem and entry:
-            self._failed(entry.request, stream.device.id, problem)
+            self._failed(entry, problem)
             return len(tape)
         return start + len(rows) - before
 
-    def first(self, request: Request, route: Route, key: Hashable, tokens: Tokens) -> Task:
-        """Takes over the hold on the request's arrays."""
-        if (known := self.known.get(key)) and self.stream and self.stream.device is route.device:
-            self._common.registry.release(request)
-            return self.again(known, tokens)
-        try:
-            try:
-                stream = self._stream_for(request, route)
-            finally:
-                self._held.append(request)
-            block, layout = self.block or self._open_block(), request.launch.layout
-            overlap = route.kernel_s > _WORTH_OVERLAP_S and request.shape.items < route.device.filling_items
-            step, uploads, nbytes = stream.bind(request.launch, request.data, request.claims, overlap)
-            row = Row(request.name, layout.grid.offset, layout.grid.size, request.shape.timing, request.pinned)
-            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), request, route, stream)
-            if stream.timed:
-                self._launch_timed(known, tokens, uploads)
-            else:
-                stream.launch(step, tokens)
-            stream.flush()
-        except Exception as error:
-            return self._failed(request, route.device.id, error)
-        if key:
-            self.known[key] = known
-        if len(self._held) <= _WORKING_SET:
-            self._working_bytes = stream.held_bytes
-        for index, claim in request.claims.items():
-            if claim.replaces(request.data[index].nbytes):
-                request.data[index].error = None
-        block.bytes_in[len(block.rows)] = nbytes
-        block.rows.append(row)
-        self.budget -= known.beats
-        self._due_s = max(self._due_s, time.perf_counter()) + route.total_s
-        self._common.next_id += 1
-        return DirectTask(self._common.next_id - 1, block)
+    def first(self, request: Request, route: Route, key: Hashable, tokens: Tokens, sweep: bool = False) -> Task:
+        """Takes over the hold on the request's arrays. A `sweep` claims them whole."""
+        stream, lent = self._stream_for(request, route), lent_by(request)
+        self._lease.adopt(request)
+        known = self.known.get(key)
+        if sweep or not (known and known.lent == lent):
+            launch, shape = request.launch, request.shape
+            overlap = route.kernel_s > _WORTH_OVERLAP_S and shape.items < route.device.filling_items
+            step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, overlap)
+            grid = launch.layout.grid
+            row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
+            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream)
+            self.known[key or known.step] = known
+            if len(stream.steps) <= _FIRST_STEPS:
+                self._first_bytes = self._lease.nbytes
+        known.route = route
+        return self._launch(known, tokens)
 
     def _stream_for(self, request: Request, route: Route) -> Stream:
         stream = self.stream
         if stream and not (
             stream.device is route.device
-            and len(self._held) < _MOST_STEPS
-            and stream.held_bytes - self._working_bytes < _MOST_GROWTH
+            and len(stream.steps) < _MOST_STEPS
+            and self._lease.nbytes - self._first_bytes < _MOST_GROWTH
             and stream.has_room(request.data)
         ):
             self.interrupt()
         if not self.stream:
-            self.stream = Stream(route.device, self.always_timed or route.fresh or route.kernel_s > _WORTH_TIMING_S)
-            self.stream.make_room(request.data)
-            self._first, self._settled_bytes = route, -1
-            self.budget = self._block_beats = _FIRST_BLOCK
+            self.stream = Stream(route.device, self.always_timed or route.fresh or route.kernel_s > TINY_S)
+            self.budget = self._block_beats = _FIRST_BLOCK * route.lasts
+            self._settled_steps = _MOST_STEPS
         return self.stream
-
-    def _launch_timed(self, known: Known, tokens: Tokens, uploads: list[Event]) -> None:
-        assert self.stream and self.block
-        self.block.queued_s = self.block.queued_s or time.perf_counter()
-        self.block.events.append({"write": uploads, "kernel": [self.stream.launch(known.step, tokens)]})
 
     def _open_block(self, episode: Episode | None = None) -> Block:
         assert self.stream
@@ -162,21 +178,21 @@ class Direct:
         self._watch()
         return self.block
 
-    def roll(self, route_kernel_s: float) -> int:
+    def roll(self, kernel_s: float) -> int:
         """Begin a new block, once the one before this has ended. Returns the beats since the last time."""
         stream, block, beats = self.stream, self.block, self._block_beats - self.budget
         assert stream
-        self.budget = self._block_beats = min(_LARGEST_BLOCK, 2 * self._block_beats)
         try:
-            if stream.timed and not self.always_timed and route_kernel_s < _WORTH_TIMING_S:
-                stream.stop_timing()
             if block and block.rows:
                 markers = stream.mark()
                 self._land_previous()
                 self._previous = block, markers
                 self._open_block(block.episode)
+            if stream.timed and not self.always_timed and kernel_s < TINY_S and self._block_beats >= _TIMED_BLOCK:
+                stream.stop_timing()
         except Exception as error:
             self._abandon(error)
+        self.budget = self._block_beats = min(_LARGEST_BLOCK, 2 * max(beats, self._block_beats))
         return beats
 
     def _land_previous(self) -> None:
@@ -192,84 +208,79 @@ class Direct:
         block.close(time.perf_counter())
         if block.rows:
             self._common.history.add(len(block.rows), block.records)
-        for index in range(len(block.rows)) if block.timed else ():
-            if timing := (row := block.rows[index]).timing:
-                self._common.learn(timing, [block.record(index)], row.pinned, crowded=False)
+        if block.timed:
+            for index, row in enumerate(block.rows):
+                if row.timing:
+                    self._common.learn(row.timing, [block.record(index)], row.pinned, crowded=False)
 
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it
             return self.stream.mark() if self.stream else []
         return []
 
-    @staticmethod
-    def wait_for(markers: list[Event]) -> None:
-        """Needs no lock."""
-        with contextlib.suppress(*DEVICE_ERRORS):
-            for marker in markers:
-                marker.wait()
-
-    def settle(self) -> None:
-        """Wait for every launch. A stream that only repeats itself on lasting arrays stays open."""
-        if not (stream := self.stream):
+    def settle(self, closing: bool = False) -> None:
+        """Wait for every launch."""
+        stream, block = self.stream, self.block
+        if not stream:
             return
-        if self.block:
+        if block:
             try:
-                reads, self.block.bytes_out = stream.finish_at_home()
-                if self.block.events:
-                    self.block.events[-1]["read"] = reads
-                self._land_previous()
-                self._record(self.block)
+                reads, block.bytes_out = stream.finish_at_home()
+                if block.events:
+                    block.events[-1]["read"] = reads
+                if self._previous:
+                    self._land_previous()
+                self._record(block)
             except Exception as error:
                 self._abandon(error)
                 return
-        grew = 0 <= self._settled_bytes < stream.held_bytes
-        self._settled_bytes, self._due_s = stream.held_bytes, 0
-        if grew or any(datum.homeward for request in self._held for datum in request.data):
+        steps = len(stream.steps)
+        if closing or (steps > self._settled_steps and (steps > _SMALL_STEPS or self._lease.nbytes > _SMALL_BYTES)):
             self._release()
+        elif block and self._lease.suspend():
+            self.era = object()
+        self._settled_steps = steps
         self._conclude(None)
 
     def close(self) -> None:
-        self.settle()
-        self._release()
+        self.settle(closing=True)
 
     def interrupt(self) -> None:
         """Close, for the sake of a launch that cannot join."""
-        if self._first and self.block:
-            self._first.held_up_s(self.ahead_s)
+        if self._leader:
+            self._leader.held_up_s(self.ahead_s)
         self.close()
 
     def _release(self) -> None:
-        held, self._held, self.stream = self._held, [], None
+        lease, self._lease = self._lease, Lease(self._common.registry)
+        self.stream, self.era = None, object()
         self.known.clear()
-        for request in held:
-            self._common.registry.release(request)
+        lease.release()
 
-    def _failed(self, request: Request, device: str, error: Exception) -> Task:
+    def _failed(self, known: Known, error: Exception) -> Task:
         """The launch could not be made. Those before it are not affected."""
-        common, written = self._common, request.written
+        common = self._common
         self.close()
         task = Task(common.next_id, common.failures)
         common.next_id += 1
-        common.failures.add(explained := failure(task.id, request.name, device, error))
-        for datum in written:
-            datum.error = explained
+        common.failures.add(explained := failure(task.id, known.row.kernel, known.stream.device.id, error))
+        for datum, claim in known.step.claims:
+            datum.error = explained if claim.written else datum.error
         task.conclude(explained)
         return task
 
     def _abandon(self, error: Exception) -> None:
         """The device failed, and there is no telling in which launch."""
         assert self.stream
-        explained = failure(self._common.next_id - 1, self._held[-1].name, self.stream.device.id, error)
-        self.stream.abandon()
-        for request in self._held:
-            for datum in request.written:
-                datum.error = explained
+        names = " or ".join(sorted({known.row.kernel for known in self.known.values()}))
+        explained = failure(self._common.next_id - 1, names, self.stream.device.id, error)
+        self.stream.abandon(explained)
         self._previous = None
         self._release()
         self._common.failures.add(explained)
         self._conclude(explained)
 
     def _conclude(self, error: BaseException | None) -> None:
-        block, self.block = self.block, None
-        if block:
-            self._common.due += [(task, error) for task in block.episode.end(error)]
+        block, self.block, self._leader, self._due_s = self.block, None, None, 0
+        if block and (futures := block.episode.end(error)):
+            self._common.due += [(task, error) for task in futures]

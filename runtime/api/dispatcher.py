@@ -89,7 +89,7 @@ class Dispatcher:
         return Submission(seen, spans, work)
 
     def drain(self) -> None:
-        while tasks := [task for task in self._futures.copy().values() if not task.done()]:
+        while self._futures and (tasks := [task for task in self._futures.copy().values() if not task.done()]):
             wait(tasks)
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from numbers import Integral
 from operator import call, itemgetter
@@ -19,6 +19,7 @@ from runtime.api.launcher import Launcher
 from runtime.api.request import Request, Shape
 from runtime.api.signature import read_kernel
 from runtime.api.storages import Storages, gather_storages
+from runtime.api.sweeps import Sweep
 from runtime.api.task import Task
 from runtime.devices.stream import Tokens
 from runtime.errors import InputError
@@ -28,6 +29,14 @@ from runtime.plan.memory import window
 
 Scalars = tuple[tuple[int, bytes], ...]  # by parameter
 ByteCounts = tuple[tuple[int, int], ...]
+Geometry = tuple[Any, Any, Any]  # global size, local size and offset, as given
+
+_MOST_SWEEPS, _FEW_SHAPES = 64, 4
+_BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
+
+
+def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
+    return itemgetter(*indices) if indices else len
 
 
 class Kernel:
@@ -44,7 +53,12 @@ class Kernel:
         params = self.summary.params
         self._tokenizers = [tokenizer(param) for param in params]
         telling = [index for index, param in enumerate(params) if param.kind != "value" or index in self._shaping]
-        self._telling = itemgetter(*telling) if telling else len
+        self._indices = {i: params[i].type.dtype[0] == "i" for i in self._shaping if params[i].type.kind == "number"}
+        self._telling, self._unswept = _picker(telling), _picker([i for i in telling if i not in self._indices])
+        self._sweeps: dict[Hashable, Sweep] = {}
+        self._grid = lru_cache(maxsize=16, typed=True)(
+            partial(make_grid, self.summary, largest_group=self._largest_group)
+        )
         self._shape = lru_cache(maxsize=256)(self._lay_out)  # for arrays of the same sizes
         self._placed = lru_cache(maxsize=256)(self._place)  # for the very same arrays
 
@@ -58,37 +72,78 @@ class Kernel:
         device: str | None = None,
     ) -> Task:
         """Start the kernel once the earlier tasks that share its arrays are done."""
-        direct, task = self._direct, None
+        task = None
         key: Hashable
         try:
             tokens: Tokens = tuple(map(call, self._tokenizers, args))
             key = (self, global_size, local_size, global_offset, partition, device, len(args), self._telling(tokens))
-            known = direct.known.get(key)
+            known = self._direct.known.get(key)
         except Exception:  # the checks below say what is wrong, if anything is
             key, tokens, known = None, (), None
         if known:
             with self._lock:
-                if direct.budget > 0 and direct.stream is known.stream:
-                    task = direct.again(known, tokens)
+                task = self._direct.again(known, tokens, args)
         if not task:
             try:
-                request = self.request(global_size, local_size, args, global_offset, partition, device)
-                if not key:
-                    key, tokens = self._identify(request, args)
-                task = self._launcher.start(request, key, tokens)
+                task, key, tokens = self._start(
+                    (global_size, local_size, global_offset), args, partition, device, key, tokens
+                )
             except InputError as error:
                 raise InputError(f"kernel {self.name}: {error}") from None
-        if (
-            self._launcher.recordings
-            and (recording := self._launcher.recordings.get(threading.get_ident())) is not None
-        ):
-            # The caller may go on to change a list or a NumPy scalar that it has passed.
-            kinds = [param.kind for param in self.summary.params]
-            kept = [copy.deepcopy(arg) if kind == "value" else arg for kind, arg in zip(kinds, args, strict=True)]
-            size, local, offset = copy.deepcopy((global_size, local_size, global_offset))
-            again = partial(self, size, local, *kept, global_offset=offset, partition=partition, device=device)
-            recording.add(key, tokens, again)
+        if self._launcher.recordings:
+            self._record((global_size, local_size, global_offset), args, partition, device, key, tokens)
         return task
+
+    def _start(
+        self,
+        sizes: Geometry,
+        args: Sequence[Any],
+        partition: int | None,
+        device: str | None,
+        key: Hashable,
+        tokens: Tokens,
+    ) -> tuple[Task, Hashable, Tokens]:
+        direct, family = self._direct, key and (self, partition, device, len(args), self._unswept(tokens))
+        if (known := direct.known.get(family)) and (sweep := self._sweeps.get(family)):
+            grid = self._grid(*sizes)
+            if sweep.is_clear(grid, tokens):
+                with self._lock:
+                    if task := direct.reshaped(known, tokens, grid):
+                        return task, key, tokens
+        request = self.request(*sizes[:2], args, sizes[2], partition, device)
+        if not key:
+            key, tokens = self._identify(request, args)
+        sweeping = bool(family) and key not in direct.known and self._sweeps_now(family, request)
+        return self._launcher.start(request, family if sweeping else key, tokens, sweeping), key, tokens
+
+    def _sweeps_now(self, family: Hashable, request: Request) -> bool:
+        """For a launch new to the stream: whether analysing its like has cost more than whole copies would."""
+        if len(self._sweeps) > _MOST_SWEEPS:
+            self._sweeps.clear()
+        sweep, layout = self._sweeps.get(family), request.launch.layout
+        if not sweep or sweep.sizes != layout.sizes:
+            sweep = self._sweeps[family] = Sweep(self.summary, self._indices, layout.sizes)
+        sweep.analysed = sweep.analysed + 1 if sweep.era is self._direct.era else 1
+        sweep.era = self._direct.era
+        return sweep.analysed > _FEW_SHAPES + sum(layout.storage_bytes.values()) // _BYTES_AN_ANALYSIS
+
+    def _record(
+        self,
+        sizes: Geometry,
+        args: Sequence[Any],
+        partition: int | None,
+        device: str | None,
+        key: Hashable,
+        tokens: Tokens,
+    ) -> None:
+        if (recording := self._launcher.recordings.get(threading.get_ident())) is not None:
+            # The caller may go on to change a list that it has passed.
+            pairs = zip(self.summary.params, args, strict=True)
+            kept = [copy.deepcopy(arg) if param.kind == "value" else arg for param, arg in pairs]
+            size, local, offset = copy.deepcopy(sizes)
+            recording.add(
+                key, tokens, partial(self, size, local, *kept, global_offset=offset, partition=partition, device=device)
+            )
 
     def _identify(self, request: Request, args: Sequence[Any]) -> tuple[Hashable, Tokens]:
         """For a valid call in unusual terms, such as sizes in a list."""

@@ -5,6 +5,9 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
 
 from runtime.api import admission
 from runtime.api.blocks import Episode
@@ -17,7 +20,7 @@ from runtime.api.routing import TINY_S, Route, Router
 from runtime.api.task import Task
 from runtime.devices.device import Device
 from runtime.devices.residence import Datum
-from runtime.devices.stream import Tokens
+from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
 from runtime.errors import RunError
 from runtime.plan.validity import HOME
@@ -54,17 +57,19 @@ class Launcher:
         """Build, for requests whose arrays are held. Without the lock."""
         admission.prepare(requests, self.devices, self.common, self._router.policy)
 
-    def start(self, request: Request, key: Hashable = None, tokens: Tokens = ()) -> Task:
-        """`key` and `tokens` let a direct launch be repeated."""
+    def start(self, request: Request, key: Hashable = None, tokens: Tokens = (), sweep: bool = False) -> Task:
+        """`key` and `tokens` let a direct launch be repeated; with `sweep`, with other sizes and indices too."""
         common = self.common
         self.check(request)
         try:
             with common.lock:
                 common.registry.bury()
                 common.registry.hold(request)
+                if any(datum.overlaps for datum in request.data):  # perhaps only with arrays that are gone
+                    self.direct.close()
                 usual = self._dispatcher.idle and not (self.closed or self._rolled(key, request))
                 if usual and (route := self._router.known_route(request)) and self._may_join(request, route):
-                    return self.direct.first(request, route, key, tokens)
+                    return self.direct.first(request, route, key, tokens, sweep)
             try:
                 self.prepare([request])
                 admission.require_device(request, self.devices)
@@ -78,7 +83,7 @@ class Launcher:
                 self._wait_out_a_loop(request)
                 route = self._router.new_route(request) if self._dispatcher.idle and not self.closed else None
                 if route and self._may_join(request, route):
-                    return self.direct.first(request, route, key, tokens)
+                    return self.direct.first(request, route, key, tokens, sweep)
                 return self._submit([request])[0]
         finally:
             common.conclude_due()
@@ -106,6 +111,14 @@ class Launcher:
                 for request in requests:
                     self.common.registry.release(request)
 
+    def lasting_datum(self, backing: NDArray[Any]) -> Datum:
+        """With the lock."""
+        self.common.registry.bury()
+        datum = self.common.registry.datum(backing.ctypes.data, backing.nbytes, backing)
+        if datum.nbytes and (datum.overlaps or datum.holders > 1):  # it takes the place of an array that is gone
+            self.direct.close()
+        return datum
+
     def keep_pace(self) -> None:
         """For a caller with a long loop: wait until the engine has few tasks, and stop at a failure."""
         with self.common.lock:
@@ -125,15 +138,18 @@ class Launcher:
         return self._dispatcher.submit(requests)
 
     def _rolled(self, key: Hashable, request: Request) -> bool:
-        """Between blocks the device is chosen afresh, counting what staying on this one has cost."""
+        """Whether to choose a repeated launch's device afresh, as between blocks, counting what staying has cost."""
         direct = self.direct
         if not direct.stream or direct.budget > 0:
             return False
         known = direct.known.get(key)
         beats = direct.roll(known.route.kernel_s if known else 0)
-        for datum in request.data:
-            datum.regret_s += known.route.regret_s * beats / known.beats if known else 0
-        return True
+        if known:
+            for datum in request.data:
+                datum.regret_s += known.route.regret_s * beats / known.beats
+            if not known.stream.timed:
+                request.shape.timing.starve(known.stream.device.id, known.route.kernel_s * beats / known.beats)
+        return known is not None
 
     def _may_join(self, request: Request, route: Route) -> bool:
         """Not if it is independent of the stream and would end sooner beside it."""
@@ -154,7 +170,8 @@ class Launcher:
         with self.common.lock:
             if not (episode and episode.done):
                 self.direct.settle()
-        self.common.conclude_due()
+        if self.common.due:
+            self.common.conclude_due()
 
     def drain(self) -> None:
         while True:
@@ -178,9 +195,9 @@ class Launcher:
 
     def bring_home(self, datum: Datum) -> None:
         with self.at_rest(datum):
-            if datum.valid.missing(HOME, everything := ((0, datum.nbytes),)):
+            if datum.valid.missing(HOME, datum.everything):
                 self.direct.close()
-                datum.bring_home(everything)
+                datum.bring_home(datum.everything)
 
     def close(self) -> None:
         with self.common.lock:
@@ -214,7 +231,7 @@ class Launcher:
             if (block := direct.block) and (idle or block.episode.wanted):
                 with common.lock:
                     markers = direct.markers()
-                direct.wait_for(markers)
+                wait_for(markers)
                 if seen == common.next_id or block.episode.wanted:
                     self.settle(block.episode)
             elif idle > _IDLE_TICKS or self.closed:

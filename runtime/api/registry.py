@@ -38,7 +38,7 @@ class Registry:
         data, borrowed, request.data, request.borrowed = request.data, request.borrowed, [], []
         try:
             for datum in data:
-                self._let_go(datum)
+                self.let_go(datum)
         finally:
             if borrowed:
                 self.loans.give_back(borrowed)
@@ -46,19 +46,23 @@ class Registry:
     def datum(self, address: int, nbytes: int, array: Any) -> Datum:
         """Adds a holder."""
         if not (datum := self._data.get(key := (address, nbytes))):
-            owner: NDArray[Any] = owner_of(array)
-            pinned = self._locks_pages and sightings.recurs(owner, nbytes)
-            for device in () if pinned else self._gpus:
-                pinned |= device.is_open and device.resources.pinned.holds(owner)
-            datum = self._data[key] = Datum(address, nbytes, owner, pinned)
+            datum = self._data[key] = Datum(address, nbytes)
             if nbytes:
                 self._find_overlaps(datum)
+        if datum.owner is None:
+            self.attach(datum, array)
         datum.holders += 1
         return datum
 
+    def attach(self, datum: Datum, array: NDArray[Any]) -> None:
+        datum.owner = owner = owner_of(array)
+        datum.pinned = self._locks_pages and sightings.recurs(owner, datum.nbytes)
+        for device in () if datum.pinned else self._gpus:
+            datum.pinned |= device.is_open and device.resources.pinned.holds(owner)
+
     def bury(self) -> None:
         while self.dead:
-            self._let_go(self.dead.popleft())
+            self.let_go(self.dead.popleft())
 
     def _find_overlaps(self, datum: Datum) -> None:
         order, key = self._order, (datum.address, datum.nbytes)
@@ -76,7 +80,7 @@ class Registry:
                 datum.overlaps.append(other)
                 other.overlaps.append(datum)
 
-    def _let_go(self, datum: Datum) -> None:
+    def let_go(self, datum: Datum) -> None:
         datum.holders -= 1
         if datum.holders:
             return
@@ -87,7 +91,7 @@ class Registry:
             if datum.mirrors:
                 try:
                     if datum.homeward:  # what a task left to a later one that did not write it after all
-                        datum.bring_home(((0, datum.nbytes),))
+                        datum.bring_home(datum.everything)
                 finally:
                     datum.forget()
         finally:

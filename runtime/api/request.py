@@ -15,7 +15,7 @@ from runtime.measure.costs import KernelCosts, LaunchTiming
 from runtime.measure.guess import Size
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim, Layout
-from runtime.plan.validity import Ranges
+from runtime.plan.validity import HOME, Ranges
 
 if TYPE_CHECKING:
     from runtime.api.routing import Route
@@ -30,6 +30,7 @@ class Shape:
         group = items(tuple((0, width) for width in layout.grid.local or ()))
         self.timing = LaunchTiming(costs, Size(self.items, layout.footprint.operations, group))
         self.routes: dict[Hashable, Route] = {}
+        self.built: set[Hashable] = set()  # the cases that need no more builds
         self.holds_up = False  # running it directly has kept other launches waiting
 
     @cached_property
@@ -63,7 +64,7 @@ class Request:
     lent: list[tuple[NDArray[Any], bool]]  # the user's NumPy arrays, and whether each is written
     kept_alive: list[object]  # the other arrays, whose ids must not come to stand for new ones
     able: tuple[str, ...] = ()  # the devices that it is built for
-    effective_class: tuple[int, str] = (0, "")  # and why
+    effective_class: tuple[int, str] = (0, "")  # and why, if the selector may look at it
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images
     borrowed: list[NDArray[Any]] = field(default_factory=list)
@@ -82,8 +83,13 @@ class Request:
         return claims
 
     @property
-    def written(self) -> list[Datum]:
-        return [self.data[index] for index, claim in self.claims.items() if claim.written]
+    def whole_claims(self) -> dict[int, Claim]:
+        """Enough for any sizes and scalars."""
+        layout = self.launch.layout
+        written = {binding.storage for binding in layout.bindings.values() if layout.summary.writes(binding.param)}
+        return {
+            s: Claim(datum.everything, datum.everything if s in written else ()) for s, datum in enumerate(self.data)
+        }
 
     @property
     def pinned(self) -> bool:
@@ -92,7 +98,13 @@ class Request:
 
     def work(self) -> Work:
         operands = [
-            Operand(datum, None if datum.blank and not datum.tasks else read, written, datum.homeward)
+            Operand(
+                datum,
+                None if datum.blank and not datum.tasks else read,
+                written,
+                datum.homeward,
+                owed=bool(datum.writers or datum.valid.missing(HOME, datum.everything)),
+            )
             for datum, (read, written) in zip(self.data, self.shape.parts, strict=False)
         ]
         return Work(operands, self.shape.timing, bool(self.launch.images) or any(d.overlaps for d in self.data))

@@ -9,11 +9,12 @@ from runtime.devices.device import Device
 from runtime.devices.holdings import can_keep
 from runtime.engine.estimates import Work, cost_of, regret_s, together_s
 from runtime.measure.costs import CostModel
-from schedulers.eft import SPLIT_S, SPLIT_SHARE
+from schedulers.eft import SPLIT_SHARE
 from schedulers.probing import HOPE, SHORT_S
 
 TINY_S = 0.001
-_LONGEST_S = 0.01
+_LONGEST_S = 0.03
+_ENGINE_S = 0.0012  # from a call to its kernel, and from there back to a caller who waits
 _MOST_USES = 64
 
 
@@ -66,10 +67,10 @@ class Router:
         if net_s[best] > (_LONGEST_S if eager else TINY_S) or not _fits(request, device):
             return None
         ideal_s = min([each.overlapped_s for each in costs.values()])
-        if others and request.launch.layout.groups > 1 and net_s[best] > SPLIT_S:
+        if others and request.launch.layout.groups > 1 and net_s[best] > _ENGINE_S:
             halves = [cost_of(work, id, self._links, 0, 0.5, crowded=True) for id in able]
             ideal_s = min(ideal_s, together_s([2 * half.overlapped_s for half in halves]))
-        if net_s[best] > ideal_s * (1 + SPLIT_SHARE) + SPLIT_S:
+        if net_s[best] > ideal_s * (1 + SPLIT_SHARE) + _ENGINE_S:
             return None
         regret = cost.kernel_s - min([each.kernel_s for each in costs.values()])
         lasts = min(_MOST_USES, 2 * before.lasts) if before and before.device is device else 1

@@ -8,6 +8,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime.access.boxes import Box
+from runtime.plan.validity import Ranges
 
 Bytes = NDArray[np.uint8]
 
@@ -32,6 +33,15 @@ def enqueue(
     ends: tuple[Any, Any] = (buffer, host[host_box.start : host_box.stop])
     target, source = ends if upload else ends[::-1]
     return [cl.enqueue_copy(queue, target, source, is_blocking=False, **where)]
+
+
+def enqueue_ranges(
+    queue: cl.CommandQueue, buffer: cl.Buffer, host: Bytes, ranges: Ranges, upload: bool
+) -> list[cl.Event]:
+    """The same for gapless ranges at equal offsets, with less ado."""
+    if upload:
+        return [cl.enqueue_copy(queue, buffer, host[a:b], dst_offset=a, is_blocking=False) for a, b in ranges]
+    return [cl.enqueue_copy(queue, host[a:b], buffer, src_offset=a, is_blocking=False) for a, b in ranges]
 
 
 def _without_last(box: Box) -> tuple[Box, Box]:

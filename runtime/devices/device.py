@@ -38,7 +38,8 @@ class Resources:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else GPU_LANES)]
         self.untimed = [cl.CommandQueue(self.context, handle) for _ in self.queues]  # a launch costs half as much
-        self.up, self.down = (cl.CommandQueue(self.context, handle, profiling) for _ in range(2))
+        # Downloads that wait for a kernel go `back`, so that they hold up no fetch in `down`.
+        self.up, self.down, self.back = (cl.CommandQueue(self.context, handle, profiling) for _ in range(3))
         self.lander = ThreadPoolExecutor(1, f"tandem-{id}-down")  # waits for kernels and downloads, in order
         self.landed: Future[None] | None = None  # its latest job
         self.landed_s = 0.0
@@ -61,7 +62,7 @@ class Resources:
 
     def quiesce(self) -> None:
         """After an error, wait until nothing touches the user's arrays or the buffers any more."""
-        for queue in (self.up, *self.queues, *self.untimed, self.down):
+        for queue in (self.up, *self.queues, *self.untimed, self.down, self.back):
             with contextlib.suppress(cl.Error):
                 queue.finish()
         self.sender.reset()

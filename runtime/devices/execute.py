@@ -79,6 +79,7 @@ class _Flight:
     start_s: float = 0
     queued_s: float = 0
     end_s: float = 0
+    record: ChunkRecord | None = None
 
 
 class _Run:
@@ -86,7 +87,6 @@ class _Run:
         self._device, self._order, self._launch = device, order, order.launch
         self._start_s = time.perf_counter()
         self._flights: list[_Flight] = []
-        self._records: list[ChunkRecord] = []
         self._jobs: list[Future[None]] = []
         self._holdings: Holdings | None = None
 
@@ -128,7 +128,8 @@ class _Run:
                 flight.pooled, shared.pooled = flight.pooled + shared.pooled, []
             self._launch_kernel(stage, flight, waits + flight.events["write"][-1:])
             holdings.note_commands(self._lane, flight.events["kernel"][-1], flight.events["write"][-1:])
-            self._jobs.append(resources.land(self._download, flight))
+            self._start_downloads(flight)
+            self._jobs.append(resources.land(self._land, flight))
             waits = []  # the queue is in order
 
     def _flight(self, piece: Piece, pieces: int, holdings: Holdings) -> _Flight:
@@ -188,7 +189,19 @@ class _Run:
             )
         queue.flush()
 
-    def _download(self, flight: _Flight) -> None:
+    def _start_downloads(self, flight: _Flight) -> None:
+        """Those into page-locked memory, which need no help from the host. Any other would block."""
+        resources, data = self._resources, self._order.data
+        flight.bytes_out = sum([block.box.nbytes for block in flight.downloads])
+        if flight.downloads and all(
+            not b.staged and resources.pinned.holds(data[b.storage].owner) for b in flight.downloads
+        ):
+            cl.enqueue_barrier(resources.back, flight.events["kernel"][-1:])
+            flight.events["read"], _ = resources.receiver.receive(resources.back, flight.buffers, flight.downloads)
+            flight.downloads = []
+            resources.back.flush()
+
+    def _land(self, flight: _Flight) -> None:
         resources, reads = self._resources, flight.events["read"]
         try:
             flight.events["kernel"][-1].wait()
@@ -200,9 +213,10 @@ class _Run:
             for event in reads:
                 event.wait()
         finally:
-            flight.bytes_out = sum([block.box.nbytes for block in flight.downloads])
             flight.end_s, flight.downloads = time.perf_counter(), []  # with any snapshots that they hold
             self._release(flight)
+        if not flight.emptying:
+            flight.record = self._record(flight)
 
     def _release(self, flight: _Flight) -> None:
         while flight.pooled:
@@ -212,7 +226,7 @@ class _Run:
         try:
             for job in self._jobs:
                 job.result()
-            records = [self._record(flight) for flight in self._flights if flight.events["kernel"]]
+            records = [flight.record or self._record(flight) for flight in self._flights if flight.events["kernel"]]
             holdings.landed()
         except Exception as error:
             self._resources.receiver.reset()

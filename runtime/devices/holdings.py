@@ -13,7 +13,7 @@ from runtime.plan.launch import Launch
 from runtime.plan.layout import Layout
 from runtime.plan.moves import Limits, Mode, allocation
 from runtime.plan.stages import Stage
-from runtime.plan.validity import Ranges, length, merged, shared, spanned, without
+from runtime.plan.validity import HOME, Ranges, length, merged, shared, spanned, without
 
 _UPLOADS = -1  # stands for the upload queue among the numbers of the others
 
@@ -71,7 +71,8 @@ class Holdings:
                 datum.claim_at_home(claim)
                 self._at_home.append(storage)
                 continue
-            mirror, missing, blank, was_home = datum.claim_on(resources, claim)
+            was_home = shared(claim.written, datum.valid.places[HOME])
+            mirror, missing, blank = datum.claim_on(resources, claim)
             self.mirrors[storage], self.buffers[storage], self._missing[storage] = mirror, mirror.buffer, missing
             if missing and blank:
                 mirror.writes[_UPLOADS] = fill_with_zeros(resources.up, mirror.buffer, missing)[-1]

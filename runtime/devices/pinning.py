@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from runtime.devices.memory import wrap_host_memory
 
-LEAST_LOCKED_BYTES = 256 << 10
+LEAST_LOCKED_BYTES = 64 << 10
 _SHARE_OF_MEMORY = 4
 _REMEMBERED = 4096
 _REPAID = 4  # sightings by which a lock has paid for itself

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from runtime.access.boxes import Region, span
 from runtime.devices.copies import Bytes
 from runtime.devices.device import Resources
-from runtime.devices.pinning import sightings
+from runtime.devices.pinning import LEAST_LOCKED_BYTES, sightings
 from runtime.devices.transfers import Block, staging_pays
 from runtime.engine.estimates import Whereabouts
 from runtime.plan.layout import Claim
 from runtime.plan.memory import copy_bytes, window
 from runtime.plan.moves import Mode
-from runtime.plan.validity import HOME, Ranges, length, shared, without
+from runtime.plan.validity import HOME, Ranges, length, without
 
 _BULK = 8  # a smaller part of an array is not worth locking all of it for
 
@@ -53,9 +53,10 @@ def boxes(ranges: Ranges) -> Region:
 class Datum(Whereabouts):
     """One stretch of host memory that tasks use."""
 
-    def __init__(self, address: int, nbytes: int, owner: NDArray[Any], pinned: bool) -> None:
-        super().__init__(nbytes, pinned)
-        self.address, self.nbytes, self.owner = address, nbytes, owner
+    def __init__(self, address: int, nbytes: int) -> None:
+        super().__init__(nbytes)
+        self.address, self.nbytes, self.everything = address, nbytes, self.expected.places[HOME]
+        self.owner: Any = None  # the array that owns the memory
         self.valid = self.expected  # the truth; the engine plans on a copy while it has tasks that use this
         self.mirrors: dict[str, Mirror] = {}
         self.overlaps: list[Datum] = []  # if there are any, it is used in host memory only
@@ -76,11 +77,17 @@ class Datum(Whereabouts):
             self._host = window(self.address, self.nbytes, None)
         return self._host
 
+    def detach(self) -> None:
+        """The user has the memory back, and may change or free it."""
+        if self.holders == 1:
+            self.owner = None
+        self.valid.places, self.last_place, self.regret_s = {HOME: self.everything}, HOME, 0
+
     def is_staged(self, resources: Resources, nbytes: int) -> bool:
         """For a copy of that many bytes. Locks the array's pages if the time for that has come."""
         if resources.pinned.holds(self.owner):
             return False
-        if nbytes * _BULK >= self.nbytes:
+        if nbytes * _BULK >= self.nbytes >= LEAST_LOCKED_BYTES:
             if self.lasting and not self.pinned:
                 self.pinned = sightings.recurs(self.owner, self.nbytes)
             if self.pinned:
@@ -88,8 +95,8 @@ class Datum(Whereabouts):
         return staging_pays(nbytes, resources.pinned.holds(self.owner))
 
     def claim_at_home(self, claim: Claim) -> None:
-        for other in list(self.overlaps):
-            other._claim_at_home(everything := ((0, other.nbytes),), everything if claim.written else ())
+        for other in self.overlaps and self.overlaps.copy():
+            other._claim_at_home(other.everything, other.everything if claim.written else ())
         self._claim_at_home(*claim)
 
     def _claim_at_home(self, needed: Ranges, written: Ranges) -> None:
@@ -101,25 +108,24 @@ class Datum(Whereabouts):
                 self.bring_home(needed)
                 self.valid.written(HOME, written)
 
-    def claim_on(self, resources: Resources, claim: Claim) -> tuple[Mirror, Ranges, bool, Ranges]:
-        """Returns the device's copy, what the caller must upload to it, whether zeros will do for that,
-        and the part of the written range that was valid at home."""
+    def claim_on(self, resources: Resources, claim: Claim) -> tuple[Mirror, Ranges, bool]:
+        """Returns the device's copy, what the caller must upload to it, and whether zeros will do for that."""
         place = self.last_place = resources.id
         with self._lock:
             if not (mirror := self.mirrors.get(place)):
                 mirror = self.mirrors[place] = Mirror(resources, resources.buffers.take(self.nbytes))
             resources.kept.pop(self, None)
             resources.kept[self] = None
-            blank, was_home = self.blank, claim.written
+            blank = self.blank
             if missing := self.valid.missing(place, claim.needed):
-                self.bring_home(missing)
+                if self.valid.places[HOME] is not self.everything:
+                    self.bring_home(missing)
                 self.valid.copied(place, missing)
                 self.regret_s = 0
             if claim.written:
-                was_home = shared(claim.written, self.valid.places[HOME])
                 self.valid.written(place, claim.written)
                 self.blank = False
-        return mirror, missing, blank, was_home
+        return mirror, missing, blank
 
     def arrived_home(self, ranges: Ranges) -> None:
         with self._lock:
@@ -135,9 +141,8 @@ class Datum(Whereabouts):
 
     def copy_to(self, target: Bytes, owner: NDArray[Any]) -> None:
         """Straight from where each part is."""
-        everything = ((0, self.nbytes),)
         with self._lock:
-            for place, part in self.valid.away(everything):
+            for place, part in self.valid.away(self.everything):
                 pinned = (mirror := self.mirrors[place]).resources.pinned
                 if sightings.recurs(owner, self.nbytes):
                     pinned.lock(owner)

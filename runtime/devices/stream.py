@@ -1,5 +1,6 @@
 """Whole launches that the calling thread puts straight into one device's queues, with nothing else running."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,6 +8,7 @@ import pyopencl as cl
 
 from runtime.access.grid import Grid
 from runtime.devices.arguments import kernel_arguments
+from runtime.devices.copies import enqueue_ranges
 from runtime.devices.device import Device
 from runtime.devices.residence import Datum, boxes, fill_with_zeros, make_room, upload
 from runtime.plan.launch import Launch
@@ -32,127 +34,155 @@ class _Slot:
 
 
 class Step:
-    """A launch whose data is in place, so that repeating it takes only the enqueue."""
+    """A launch. Once it has claimed its arrays, repeating it takes only the enqueue."""
 
-    __slots__ = ("lane", "ranges", "scalars", "slot", "tokens", "values")
+    __slots__ = ("claims", "lane", "launch", "overlap", "ranges", "scalars", "slot", "tokens", "values")
+    slot: _Slot
+    values: list[Any]
+    lane: int
 
-    def __init__(self, slot: _Slot, values: list[Any], ranges: list[NdRange], lane: int) -> None:
-        self.slot, self.values, self.ranges, self.lane = slot, values, ranges, lane
-        self.scalars = [index for index, value in enumerate(values) if type(value) is bytes]
+    def __init__(self, launch: Launch, claims: list[tuple[Datum, Claim]], ranges: list[NdRange], overlap: bool) -> None:
+        self.launch: Launch | None = launch  # only until its first claim, because it holds the user's arrays
+        self.claims, self.ranges, self.overlap = claims, ranges, overlap
+        self.scalars = [index for index, value in enumerate(launch.args) if type(value) is bytes]
         self.tokens: Tokens = ()
 
+    def reshape(self, grid: Grid) -> None:
+        self.ranges = [_nd_range(grid)]
 
-def nd_range(grid: Grid) -> NdRange:
+
+def _nd_range(grid: Grid) -> NdRange:
     return grid.size, grid.local, grid.offset if any(grid.offset) else None
+
+
+def wait_for(events: Sequence[Event]) -> None:
+    """Whatever becomes of them."""
+    with contextlib.suppress(cl.Error):
+        for event in events:
+            event.wait()
 
 
 class Stream:
     def __init__(self, device: Device, timed: bool) -> None:
         self.device, self._resources, self.timed = device, device.resources, timed
+        self.steps: list[Step] = []
         self._queues = self._resources.queues if timed else self._resources.untimed
         self._slots: dict[cl.Kernel, _Slot] = {}
-        self._steps: list[Step] = []
         self._lanes: dict[Datum, set[int]] = {}  # that have used each array
-        self._written: set[Datum] = set()
-        self._uploads: dict[Datum, list[Event]] = {}
+        self._written: dict[Datum, None] = {}
         self._used = {0}
-        self._spread = True
-        self._copies: list[Event] = []  # kept until they are done
-        self.held_bytes = 0
+        self._spread = len(self._queues) > 1
+        self._copies: list[tuple[Datum, list[Event]]] = []  # kept until they are done
 
     def shares(self, data: Sequence[Datum]) -> bool:
         """Whether a launch with these arrays would use results from this stream."""
-        return not self._written.isdisjoint(data)
+        return any(datum in self._written for datum in data)
 
     def has_room(self, data: Sequence[Datum]) -> bool:
         return self._resources.buffers.has_room(self._new_bytes(data))
-
-    def make_room(self, data: Sequence[Datum]) -> None:
-        """Only before the first launch, because it may evict any other array."""
-        make_room(self._resources, self._new_bytes(data), data)
 
     def _new_bytes(self, data: Sequence[Datum]) -> int:
         id = self.device.id
         return 0 if self.device.in_place else sum([allocation(each.nbytes) for each in data if id not in each.mirrors])
 
-    def bind(
-        self, launch: Launch, data: Sequence[Datum], claims: dict[int, Claim], overlap: bool
-    ) -> tuple[Step, list[Event], int]:
-        """Also returns the uploads that this began, and their bytes. With `overlap` it may run beside others."""
-        resources, layout = self._resources, launch.layout
-        lane = self._lane_for(data, claims, overlap)
-        buffers, events, nbytes = {}, [], 0
-        for storage, claim in claims.items():
-            datum = data[storage]
-            if self.device.in_place:
-                datum.claim_at_home(claim)
-                buffers[storage] = resources.wrap(datum.address, max(1, datum.nbytes))
-                continue
-            mirror, missing, blank, _ = datum.claim_on(resources, claim)
-            buffers[storage] = mirror.buffer
-            if missing:
-                try:
-                    events += self._send(lane, datum, mirror.buffer, missing, blank)
-                except BaseException:
-                    resources.quiesce()
-                    datum.distrust(resources.id, missing, claim.written)
-                    raise
-                nbytes += 0 if blank else length(missing)
-        kernel = resources.programs.kernel(launch.source.text, launch.source.options, layout.summary.name)
-        if kernel not in self._slots:
-            self._slots[kernel] = _Slot(kernel, len(launch.args))
-        ranges = []
+    def step(self, launch: Launch, data: Sequence[Datum], claims: dict[int, Claim], overlap: bool) -> Step:
+        """With `overlap` it may run beside others. There must be room for it, unless it is the first."""
+        layout, ranges = launch.layout, []
         for part, local in layout.ranges(layout.grid.whole, self.device.largest_group, False):
             offset, size = layout.grid.extent(part)
-            ranges.append(nd_range(Grid(size, local, offset)))
-        self._steps.append(
-            Step(self._slots[kernel], kernel_arguments(resources.context, launch, buffers), ranges, lane)
-        )
-        return self._steps[-1], events, nbytes
+            ranges.append(_nd_range(Grid(size, local, offset)))
+        self.steps.append(Step(launch, [(datum, claims[index]) for index, datum in enumerate(data)], ranges, overlap))
+        return self.steps[-1]
+
+    def claim(self, step: Step) -> tuple[list[Event], int]:
+        """Make the step's arrays valid on the device. Returns the uploads that this began, and their bytes."""
+        resources, launch = self._resources, step.launch
+        if launch:
+            if not self._lanes:
+                make_room(resources, self._new_bytes(data := [datum for datum, _ in step.claims]), data)
+            step.lane = self._lane_for(step)
+        events: list[Event] = []
+        nbytes = 0
+        if self.device.in_place:
+            for datum, claim in step.claims:
+                datum.claim_at_home(claim)
+        else:
+            if len(self._used) > 1:
+                self._follow_uploads(step)
+            for datum, claim in step.claims:
+                mirror, missing, blank = datum.claim_on(resources, claim)
+                if missing:
+                    try:
+                        events += self._send(step.lane, datum, mirror.buffer, missing, blank)
+                    except BaseException:
+                        resources.quiesce()
+                        datum.distrust(resources.id, missing, claim.written)
+                        raise
+                    nbytes += 0 if blank else length(missing)
+        if launch:
+            self._bind(step, launch)
+        return events, nbytes
+
+    def _bind(self, step: Step, launch: Launch) -> None:
+        resources, buffers = self._resources, {}
+        for storage, (datum, claim) in enumerate(step.claims):
+            in_place = self.device.in_place
+            buffers[storage] = (
+                resources.wrap(datum.address, datum.nbytes or 1) if in_place else datum.mirrors[resources.id].buffer
+            )
+            if claim.replaces(datum.nbytes):
+                datum.error = None
+        kernel = resources.programs.kernel(launch.source.text, launch.source.options, launch.layout.summary.name)
+        if kernel not in self._slots:
+            self._slots[kernel] = _Slot(kernel, len(launch.args))
+        step.slot, step.values = self._slots[kernel], kernel_arguments(resources.context, launch, buffers)
+        step.launch = None
 
     def _send(self, lane: int, datum: Datum, buffer: cl.Buffer, ranges: Ranges, blank: bool) -> list[Event]:
         resources, queue = self._resources, self._queues[lane]
         if blank:
             sent = fill_with_zeros(queue, buffer, ranges)
-        else:
-            staged = datum.is_staged(resources, length(ranges))
-            blocks = resources.staging.blocks(0, 0, datum.host, boxes(ranges), staged)
+        elif datum.is_staged(resources, length(ranges)):
+            blocks = resources.staging.blocks(0, 0, datum.host, boxes(ranges), staged=True)
             resources.sender.announce(blocks)
             sent = upload(resources, queue, {0: buffer}, blocks)
-        self._copies += sent
-        self._uploads.setdefault(datum, []).append(sent[-1])
+        else:
+            sent = enqueue_ranges(queue, buffer, datum.host, ranges, upload=True)
+        self._copies.append((datum, sent))
         return sent
 
-    def _lane_for(self, data: Sequence[Datum], claims: dict[int, Claim], overlap: bool) -> int:
+    def _follow_uploads(self, step: Step) -> None:
+        """Those of its arrays that a launch in another queue has begun."""
+        data = {datum for datum, _ in step.claims if len(self._lanes[datum]) > 1}
+        if data and (uploads := [events[-1] for datum, events in self._copies if datum in data]):
+            self.flush()
+            cl.enqueue_barrier(self._queues[step.lane], uploads)
+
+    def _lane_for(self, step: Step) -> int:
         """Launches that conflict share a queue. Once one conflicts with two queues, all do."""
         conflicts: set[int] = set()
-        for storage, claim in claims.items():
-            if (datum := data[storage]) not in self._lanes:
-                self._lanes[datum] = set()
-                self.held_bytes += datum.nbytes
+        for datum, claim in step.claims:
+            lanes = self._lanes.setdefault(datum, set())
             if claim.written or datum in self._written:
-                self._written.add(datum)
-                conflicts |= self._lanes[datum]
+                self._written[datum] = None
+                conflicts |= lanes
         if len(conflicts) > 1:
             self._join()
         lane = 0
-        if self._spread and (conflicts or (overlap and self._steps)):
+        if self._spread and (conflicts or (step.overlap and len(self.steps) > 1)):
             lane = conflicts.pop() if conflicts else self._resources.next_lane()
             self._used.add(lane)
-        if len(self._used) > 1 and (uploads := [event for datum in data for event in self._uploads.get(datum, ())]):
-            self.flush()
-            cl.enqueue_barrier(self._queues[lane], uploads)
-        for datum in data:
+        for datum, _ in step.claims:
             self._lanes[datum].add(lane)
         return lane
 
     def _join(self) -> None:
         cl.enqueue_barrier(self._queues[0], self.mark())
         self._spread, self._used = False, {0}
-        for step in self._steps:
+        for step in self.steps:
             step.lane = 0
-        for lanes in self._lanes.values():
-            lanes.intersection_update((0,))
+        for datum in self._lanes:
+            self._lanes[datum] = {0}
 
     def launch(self, step: Step, tokens: Tokens) -> Event:
         slot = step.slot
@@ -190,31 +220,35 @@ class Stream:
             self.flush()
         for lane in self._used:
             self._queues[lane].finish()
-        self._copies, self._uploads = [], {}
+        self._copies = []
 
     def finish_at_home(self) -> tuple[list[Event], int]:
         """Finish, with the results that are due in host memory. Returns the downloads, and their bytes."""
-        resources, events, jobs, arriving = self._resources, [], [], []
-        for datum, lanes in () if self.device.in_place else self._lanes.items():
+        resources, events, jobs, arriving, nbytes = self._resources, [], [], [], 0
+        for datum in () if self.device.in_place else self._written:
             if datum.homeward and (away := datum.valid.missing(HOME, datum.valid.places.get(resources.id, ()))):
-                staged = datum.is_staged(resources, length(away))
-                blocks = resources.staging.blocks(0, 0, datum.host, boxes(away), staged)
-                queue = self._queues[min(lanes, default=0)]
-                reads, emptying = resources.receiver.receive(queue, {0: datum.mirrors[resources.id].buffer}, blocks)
-                self._copies += reads
+                queue, buffer = self._queues[min(self._lanes[datum])], datum.mirrors[resources.id].buffer
+                nbytes += (size := length(away))
+                if datum.is_staged(resources, size):
+                    blocks = resources.staging.blocks(0, 0, datum.host, boxes(away), staged=True)
+                    reads, emptying = resources.receiver.receive(queue, {0: buffer}, blocks)
+                    jobs += emptying
+                else:
+                    reads = enqueue_ranges(queue, buffer, datum.host, away, upload=False)
+                self._copies.append((datum, reads))
                 events += reads
-                jobs += emptying
                 arriving.append((datum, away))
         self.finish()
         for job in jobs:
             job.wait()
         for datum, away in arriving:
-            datum.arrived_home(away)
-        return events, sum([length(away) for _, away in arriving])
+            datum.valid.copied(HOME, away)
+        return events, nbytes
 
-    def abandon(self) -> None:
-        """After an error. What the stream wrote is undefined, and no copy that it made is trusted."""
+    def abandon(self, error: BaseException) -> None:
+        """What the stream wrote is undefined, and no copy that it made is trusted."""
         self._resources.quiesce()
         for datum in self._lanes:
-            everything = ((0, datum.nbytes),)
-            datum.distrust(self.device.id, datum.valid.places[HOME], everything if datum in self._written else ())
+            written = datum.everything if datum in self._written else ()
+            datum.distrust(self.device.id, datum.valid.places[HOME], written)
+            datum.error = error if written else datum.error

@@ -28,6 +28,10 @@ class Board(ReadyTasks):
         self._free = {kind: [device for device in devices if device.kind == kind] for kind in ("cpu", "gpu")}
         self._forecast, self._outlook = Forecast(links), Outlook(devices, links)
         self._urgent = TaskHeap(lambda task: (-self.path_s(task),))
+        self._estimates: dict[tuple[int, str, int, int], Estimate] = {}  # until anything changes
+
+    def advance(self, now_s: float) -> None:
+        self.now_s, self._estimates = max(now_s, self.now_s), {}
 
     def free(self, kind: Kind | None = None, task: Task | None = None) -> list[Device]:
         devices = self._free[kind] if kind else self._free["gpu"] + self._free["cpu"]
@@ -55,13 +59,16 @@ class Board(ReadyTasks):
         return self.nodes[task.id].work.timing.measured(device.id)
 
     def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
-        low, high = start / task.groups, 1 if stop is None else stop / task.groups
-        cost = self._forecast.cost(self.nodes[task.id].work, device.id, low, high)
-        return Estimate(cost.kernel_s, cost.moving_s, self._forecast.times(cost, device.id, self.now_s)[2])
+        stop = task.groups if stop is None else stop
+        if (key := (task.id, device.id, start, stop)) not in self._estimates:
+            cost = self._forecast.cost(self.nodes[task.id].work, device.id, start / task.groups, stop / task.groups)
+            finish_s = self._forecast.times(cost, device.id, self.now_s)[2]
+            self._estimates[key] = Estimate(cost.kernel_s, cost.moving_s, finish_s)
+        return self._estimates[key]
 
     def onward_s(self, task: Task, device: Device) -> float:
         after_s, work = self._outlook.prospects[task.id].after_s, self.nodes[task.id].work
-        credit_s = regret_s(work) and min(regret_s(work), self._forecast.cost(work, device.id, 0, 1).moving_s)
+        credit_s = regret_s(work) and min(regret_s(work), self.estimate(task, device).copies_s)
         return after_s[device.id] - min(after_s.values()) - credit_s
 
     def path_s(self, task: Task) -> float:
@@ -117,6 +124,7 @@ class Board(ReadyTasks):
         low, high = ranges[index]
         ranges[index : index + 1] = [(a, b) for a, b in ((low, start), (stop, high)) if a < b]
         node.running += 1
+        self._estimates = {}
         node.devices.add(device)
         if not self._forecast.queued(device.id):
             self._free[device.kind].remove(device)

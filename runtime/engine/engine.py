@@ -33,8 +33,8 @@ class Engine:
 
     def handle(self, event: Event, now_s: float) -> list[Instruction]:
         self._out = []
-        self._board.now_s = now_s = max(now_s, self._board.now_s)
-        if self._wake_s <= now_s or isinstance(event, Woken):
+        self._board.advance(now_s)
+        if self._wake_s <= self._board.now_s or isinstance(event, Woken):
             self._wake_s = math.inf
         match event:
             case Submitted(submissions):

@@ -64,6 +64,7 @@ class Operand:
     read: Part | None
     written: Part | None
     homeward: bool = False  # what is written must reach host memory before the task is done
+    owed: bool = False  # an earlier task's download is only put off until this one's, which so costs nothing more
 
 
 class Work(NamedTuple):
@@ -108,7 +109,7 @@ def cost_of(
             if copies:
                 up_s += link.copy_s(nbytes := length(missing) * read.density, data.pinned, crowded)
                 flowing += nbytes * read.sliced
-        if written and copies and operand.homeward:
+        if written and copies and operand.homeward and not operand.owed:
             down_s += link.copy_s(nbytes := length(written.of(low, high)) * written.density, data.pinned, crowded)
             flowing += nbytes * written.sliced
     kernel_s = link.command_s + work.timing.seconds(device, high - low, crowded)

@@ -9,7 +9,7 @@ from runtime.measure.curve import Curve, Sample
 from runtime.measure.guess import Hardware, Size
 from runtime.plan.validity import HOME
 
-_TELLING_COPY_BYTES = 1 << 20
+_TELLING_COPY_BYTES = 128 << 10
 
 
 class CostModel:
@@ -25,9 +25,9 @@ class CostModel:
     def kernel(self, text: str, options: tuple[str, ...], name: str) -> "KernelCosts":
         return KernelCosts(self, cache.digest(repr((text, options, name)).encode()).hex()[:32])
 
-    def curve(self, key: str, guess: Callable[[Size], float]) -> Curve:
+    def curve(self, key: str, guess: Callable[[Size], float], wary: bool = False) -> Curve:
         if key not in self._curves:
-            self._curves[key] = Curve(guess, *store.load(self._path, key)) if self._path else Curve(guess)
+            self._curves[key] = Curve(guess, *store.load(self._path, key), wary) if self._path else Curve(guess)
         return self._curves[key]
 
     def changed(self, *keys: str) -> None:
@@ -47,7 +47,7 @@ class MeasuredLink:
         self.place, self.command_s = HOME if hardware.in_place else device, hardware.command_s
         self._model, self._keys = model, [f"{hardware.key} {kind}" for kind in ("pageable", "pinned")]
         guesses = () if hardware.in_place else (hardware.pageable_copy_s, hardware.pinned_copy_s)
-        self._curves = [model.curve(key, guess) for key, guess in zip(self._keys, guesses, strict=False)]
+        self._curves = [model.curve(key, guess, wary=True) for key, guess in zip(self._keys, guesses, strict=False)]
 
     def copy_s(self, nbytes: float, pinned: bool, crowded: bool) -> float:
         return self._curves[pinned].seconds(Size(nbytes), crowded) if self._curves else 0.0
@@ -82,10 +82,13 @@ class LaunchTiming:
 
     def observe(self, device: str, items: int, crowded: bool, kernel_s: float, occupied_s: float) -> None:
         """`occupied_s` includes the copies."""
+        if not self._costs.model.frozen:
+            self._costs.curves[device].observe(Sample(Size(items, *self.size[1:]), crowded, kernel_s), self.size)
+            self.starve(device, occupied_s)
+
+    def starve(self, device: str, occupied_s: float) -> None:
+        """The other devices, by running on this one."""
         costs = self._costs
-        if not costs.model.frozen:
-            ran = costs.curves[device]
-            ran.observe(Sample(Size(items, *self.size[1:]), crowded, kernel_s), self.size)
-            for curve in set(costs.curves.values()) - {ran}:
-                curve.starved_s += occupied_s
-            costs.model.changed(*costs.keys.values())
+        for curve in set(costs.curves.values()) - {costs.curves[device]}:
+            curve.starved_s += occupied_s
+        costs.model.changed(*costs.keys.values())

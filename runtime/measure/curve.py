@@ -11,6 +11,7 @@ KEPT = 5  # samples of each size
 _CROWDING = 3  # as far from a sample taken under other conditions as from one of 2.8 times the size
 _TELLING_S, _TELLING_SHARE = 0.0002, 1 / 128  # a shorter and smaller sample says little about a launch
 _STARVED_S, _STARVED_LAUNCHES = 0.25, 50
+_MOST_ANSWERS = 256
 
 Bin = tuple[int, int, bool]  # half-octaves of the items and of the operations, and whether it was crowded
 
@@ -35,10 +36,15 @@ class Curve:
     That is the lower median of the latest few timings, so neither a cold start nor a spike lasts.
     """
 
-    def __init__(self, guess: Callable[[Size], float], samples: Iterable[Sample] = (), starved_s: float = 0) -> None:
+    def __init__(
+        self, guess: Callable[[Size], float], samples: Iterable[Sample] = (), starved_s: float = 0, wary: bool = False
+    ) -> None:
+        """If `wary`, a size must be slow three times before it is taken to be slower than the guess."""
+        self._wary = wary
         self._guess = guess
         self._ratios: dict[Bin, list[float]] = {}
         self._nearest: dict[Bin, Bin] = {}
+        self._answers: dict[tuple[Size, bool], tuple[float, float, float]] = {}
         self._largest_guess_s = self._longest_s = 0.0
         self.starved_s = starved_s  # what the kernel has run elsewhere since it last ran here
         self.unsaved: dict[Bin, list[Sample]] = {}
@@ -47,16 +53,27 @@ class Curve:
             self._add(sample)
 
     def seconds(self, size: Size, crowded: bool) -> float:
-        guess_s, ratios = self._guess(size), self._near(size, crowded)
-        if not ratios:
-            return guess_s
-        learned_s = guess_s * statistics.median_low(ratios)
-        return min(guess_s, learned_s) if self._starved(learned_s, len(ratios)) else learned_s
+        guess_s, learned_s, starved_s = self._look_up(size, crowded)
+        return min(guess_s, learned_s) if self.starved_s > starved_s else learned_s
 
     def measured(self, size: Size) -> bool:
-        guess_s, ratios = self._guess(size), self._near(size, False)
+        guess_s, _, starved_s = self._look_up(size, False)
         telling = self._longest_s >= _TELLING_S or self._largest_guess_s >= guess_s * _TELLING_SHARE
-        return bool(ratios) and telling and not self._starved(guess_s * statistics.median_low(ratios), len(ratios))
+        return bool(self._ratios) and telling and self.starved_s <= starved_s
+
+    def _look_up(self, size: Size, crowded: bool) -> tuple[float, float, float]:
+        """The guess, the learned time, and how long the device may be passed over before it is tried again.
+
+        That is once trying would cost little, and sooner if it has been timed only once.
+        """
+        if (found := self._answers.get((size, crowded))) is None:
+            guess_s, ratios = self._guess(size), self._near(size, crowded) or [1.0]
+            learned_s = guess_s * (min(1, *ratios) if self._wary and len(ratios) < 3 else statistics.median_low(ratios))
+            starved_s = max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
+            if len(self._answers) > _MOST_ANSWERS:
+                self._answers = {}
+            found = self._answers[size, crowded] = guess_s, learned_s, starved_s
+        return found
 
     def observe(self, sample: Sample, whole: Size) -> None:
         """`whole` is the launch that the sample is a part of."""
@@ -68,6 +85,7 @@ class Curve:
 
     def _add(self, sample: Sample) -> None:
         guess_s, key = self._guess(sample.size), sample.bin
+        self._answers = {}
         if key not in self._ratios:
             self._nearest = {}
         self._ratios[key] = [*self._ratios.get(key, ()), max(1e-7, sample.seconds) / guess_s][-KEPT:]
@@ -75,10 +93,6 @@ class Curve:
             max(self._largest_guess_s, guess_s),
             max(self._longest_s, sample.seconds),
         )
-
-    def _starved(self, learned_s: float, samples: int) -> bool:
-        """A device that looks slow is tried again once that would cost little, and sooner after one timing."""
-        return self.starved_s * (5 if samples == 1 else 1) > max(_STARVED_S, _STARVED_LAUNCHES * learned_s)
 
     def _near(self, size: Size, crowded: bool) -> list[float]:
         ratios, key = self._ratios, _bin(size, crowded)

@@ -58,7 +58,7 @@ class Layout:
         bindings: tuple[Binding, ...],
     ) -> None:
         """`sizes` gives the bytes of every buffer, image and local argument, by parameter."""
-        self.summary, self.grid = summary, grid
+        self.summary, self.grid, self.sizes = summary, grid, sizes
         self.bindings = {binding.param: binding for binding in bindings}
         self.storage_bytes: dict[int, int] = {}
         for _, storage, offset, nbytes in bindings:

@@ -48,7 +48,10 @@ def shared(first: Ranges, second: Ranges) -> Ranges:
 
 
 def length(ranges: Ranges) -> int:
-    return sum([stop - start for start, stop in ranges])
+    total = 0
+    for start, stop in ranges:
+        total += stop - start
+    return total
 
 
 class Validity:
@@ -65,7 +68,7 @@ class Validity:
     def away(self, ranges: Ranges) -> list[tuple[str, Ranges]]:
         """A device to fetch from, for each part that is not at home."""
         found, wanted = [], self.missing(HOME, ranges)
-        for place, held in self.places.items() if wanted else ():
+        for place, held in self.places.copy().items() if wanted else ():
             if part := shared(wanted, held):
                 found.append((place, part))
                 wanted = without(wanted, part)
@@ -73,8 +76,13 @@ class Validity:
 
     def copied(self, place: str, ranges: Ranges) -> None:
         held = self.places.get(place)
-        self.places[place] = merged(held + ranges) if held else ranges
+        if held != ranges:
+            self.places[place] = merged(held + ranges) if held else ranges
 
     def written(self, place: str, ranges: Ranges) -> None:
-        self.places = {other: without(held, ranges) for other, held in self.places.items()}
+        places = self.places.copy()  # other threads may be reading the old
+        for other, held in places.items():
+            if other != place:
+                places[other] = without(held, ranges)
+        self.places = places
         self.copied(place, ranges)

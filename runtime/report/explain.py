@@ -49,7 +49,16 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
             )
         placement = f"{rt.selector} gave {describe_placement(chunks)}{refused}"
         buffers = [_buffer(layout, chunk, binding) for binding in layout.bindings.values()]
-        explanations.append(Explanation(task, layout.summary.name, f"{partition} ({why})", split, placement, buffers))
+        explanations.append(
+            Explanation(
+                task,
+                layout.summary.name,
+                f"{partition} ({why})" if why else f"not used by {rt.selector}",
+                split,
+                placement,
+                buffers,
+            )
+        )
     return explanations
 
 

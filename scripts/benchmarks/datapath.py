@@ -19,13 +19,14 @@ def streaming(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         for kind, baseline in plain.items():
             if (name, kind) == ("options", "cpu"):
                 continue
-            runs = {"plain": baseline.prepare(workload, rt).run, "tandem": workload.tandem(rt, device=kind)}
-            workload.check(runs)
+            own = workload.copies()
+            runs = {"plain": baseline.prepare(workload, own, rt).run, "tandem": workload.tandem(rt, device=kind)}
+            workload.check(runs, {"plain": own})
             yield f"{name}, 256 MiB, {kind}: {versus(median_seconds(runs, rounds=10))}"
     if "gpu" in plain:
         workload = Workload.load("options", {"n": _FLOATS}, rt.empty)
         run = workload.tandem(rt, device="gpu")
-        workload.check({"plain": plain["gpu"].prepare(workload, rt).run, "tandem": run})
+        workload.check({"plain": plain["gpu"].prepare(workload, workload.arrays, rt).run, "tandem": run}, {})
         seconds = median_seconds({"bus": plain["gpu"].bus(512 * MIB, 256 * MIB), "tandem": run}, rounds=5)
         yield f"options, 256 MiB, gpu, rt.empty: {versus(seconds)}"
 

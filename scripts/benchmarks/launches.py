@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from benchmarks.plain import Plain, cl
-from benchmarks.workload import MIB, median_seconds, seconds_of
+from benchmarks.workload import MIB, Run, median_seconds, seconds_of
 from runtime import Runtime
 from schedulers.eft import Eft
 
@@ -48,7 +48,7 @@ def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
 
     with rt.record() as recording:
         one_by_one(resident)
-    runs = {
+    runs: dict[str, Run] = {
         "bare enqueue": enqueue,
         "rt.array": partial(one_by_one, resident),
         "NumPy array": partial(one_by_one, ordinary),
@@ -63,7 +63,7 @@ def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
 def scaling(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """A selector passed as an object sends every launch through the engine."""
     for label, select in (("direct", "eft"), ("through the engine", Eft())):
-        with Runtime(select) as fresh:  # type: ignore[arg-type]
+        with Runtime(select) as fresh:
             arrays = [fresh.zeros(64, np.int32) for _ in range(8)]
             count, figures = fresh.kernel(_SOURCE, "count"), []
 

@@ -27,7 +27,7 @@ def first_runs(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
             first_s, trained_s = _makespan_s(job, forget=True, runs=3), _makespan_s(job, forget=False)
         ratios.append(first_s / trained_s)
         yield f"{name}: first run {first_s * 1e3:.1f} ms, trained {trained_s * 1e3:.1f} ms: {ratios[-1]:.2f}x"
-    yield f"first run against trained: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {max(ratios):.2f}x"
+    yield f"first against trained: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {max(ratios):.2f}x"
 
 
 def _from_files(name: str, given: dict[str, int], folder: Path) -> Job:
@@ -65,7 +65,7 @@ def coexecution(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
             workload = Workload.load(name, given)
             runs = {device.id: workload.tandem(eft, device=device.id) for device in eft.devices}
             runs |= {"eft": workload.tandem(eft), "dynamic": workload.tandem(dynamic)}
-            workload.check(runs)
+            workload.check(runs, {})
             seconds = median_seconds(runs, rounds=3, each=1)
             ideal_s = 1 / (1 / seconds["cpu0"] + 1 / seconds["cpu1"])
             alone = f"alone {seconds['cpu0'] * 1e3:.0f} and {seconds['cpu1'] * 1e3:.0f} ms"

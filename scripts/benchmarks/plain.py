@@ -14,6 +14,7 @@ import pyopencl
 
 from benchmarks.workload import Run, Workload, median_seconds
 from runtime import LocalMemory, Runtime
+from runtime.api.bound_job import Arrays
 from runtime.api.scalars import pack
 from runtime.devices.discovery import discover
 from runtime.job.model import BufferName
@@ -26,6 +27,7 @@ _BUS_BYTES = 256 << 20
 class Program(NamedTuple):
     run: Run
     floor: Callable[[], tuple[float, str]]  # the longer of its kernels alone and its bytes on the bus alone
+    lock: Callable[[], object]  # page-locks its arrays as Tandem does, for as long as the result lives
 
 
 class Plain:
@@ -41,9 +43,12 @@ class Plain:
     def _program(self, path: Path) -> Any:
         return cl.Program(self.context, path.read_text()).build()
 
-    def prepare(self, workload: Workload, rt: Runtime) -> Program:
-        """`rt` only supplies what a programmer would read off the kernels: types, and what is read."""
-        arrays, queue = workload.arrays, self.queue
+    def prepare(self, workload: Workload, arrays: Arrays, rt: Runtime) -> Program:
+        """`rt` only supplies what a programmer would read off the kernels: types, and what is read.
+
+        The arrays must be the baseline's own: those that Tandem has page-locked are locked for everyone.
+        """
+        queue = self.queue
         flags = cl.mem_flags.READ_WRITE
         buffers = {
             name: cl.Buffer(self.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
@@ -83,7 +88,11 @@ class Plain:
             seconds = median_seconds({"kernel": lambda: run([], []), "bus": bus}, rounds=1)
             return max((each, label) for label, each in seconds.items())
 
-        return Program(run, floor)
+        def lock() -> object:
+            named = {*uploads, *outputs}
+            return [cl.Buffer(self.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=arrays[name]) for name in named]
+
+        return Program(run, floor, lock)
 
     def bus(self, bytes_in: int, bytes_out: int) -> Run:
         """The least that moving these bytes takes: pinned memory, both directions at once, no kernel."""

@@ -42,6 +42,7 @@ class Result:
     plain_s: dict[str, float]
     tandem_s: float
     new_arrays_s: float
+    locked_s: float
     line: str
 
     @property
@@ -54,34 +55,44 @@ class Result:
 
 
 def measure(workload: Workload, rt: Runtime, plain: dict[str, Plain], kinds: Sequence[str], label: str) -> Result:
-    programs = {kind: plain[kind].prepare(workload, rt) for kind in kinds}
-    scratch = workload.intermediates(rt)
+    own, scratch = workload.copies(), workload.intermediates(rt)
+    programs = {kind: plain[kind].prepare(workload, own, rt) for kind in kinds}
     runs = {kind: program.run for kind, program in programs.items()} | {"tandem": workload.tandem(rt, scratch)}
     for _ in range(_TRAINING):
         runs["tandem"]()
-    workload.check(runs)
+    workload.check(runs, dict.fromkeys(kinds, own))
     once_s = seconds_of(runs["tandem"])
-    seconds = median_seconds(runs, *((2, 2) if once_s > 0.1 else (2, 4) if once_s > 0.003 else (5, 10)))
-    shares = Counter[str]()
+    rounds, each = (2, 2) if once_s > 0.1 else (2, 5) if once_s > 0.003 else (5, 10)
+    seconds = median_seconds(runs, rounds, each)
+    plain_s, where = {kind: seconds[kind] for kind in kinds}, _placement(rt, workload)
+    floor_s, bound = min((seconds[kind], "CPU") if kind == "cpu" else programs[kind].floor() for kind in kinds)
+    locks = [program.lock() for program in programs.values()]
+    locked_s = min(plain_s.values())
+    if "gpu" in programs:
+        locked_s = min(locked_s, median_seconds({"gpu": runs["gpu"]}, 1, each)["gpu"])
+    del locks
+    # These stay alive together, so that none is taken for another and page-locked.
+    fresh = [workload.tandem(rt, workload.copies() | scratch) for _ in range(3 if once_s > 0.003 else 20)]
+    new_arrays_s = statistics.median(map(seconds_of, fresh))
+    line = f"{workload.name}, {label}: {versus(seconds)}; floor {floor_s * 1e3:.3f} ({bound}); "
+    line += f"new arrays {new_arrays_s * 1e3:.3f}; plain, locked {locked_s * 1e3:.3f}; {where}"
+    return Result(plain_s, seconds["tandem"], new_arrays_s, locked_s, line)
+
+
+def _placement(rt: Runtime, workload: Workload) -> str:
+    """Of the latest run's work-items."""
+    shares, total = Counter[str](), sum(math.prod(step.size) for step in workload.steps)
     for record in reversed(rt.history):
-        if shares.total() < sum(math.prod(step.size) for step in workload.steps):
+        if shares.total() < total:
             shares[record.device] += math.prod(record.size)
-    floors = {kind: (seconds[kind], "CPU") if kind == "cpu" else programs[kind].floor() for kind in kinds}
-    floor_s, bound = min(floors.values())
-    # Arrays that Tandem has not seen are not page-locked. These stay alive, so that none is taken for another.
-    copies = [{name: array.copy() for name, array in workload.arrays.items() if name not in scratch} for _ in range(3)]
-    new_arrays_s = statistics.median(seconds_of(workload.tandem(rt, copy | scratch)) for copy in copies)
-    where = ", ".join(f"{device} {items / shares.total():.0%}" for device, items in sorted(shares.items()))
-    line = f"{workload.name}, {label}: {versus(seconds)}; floor {floor_s * 1e3:.3f} ms ({bound}); new arrays {new_arrays_s * 1e3:.3f} ms; {where}"
-    return Result({kind: seconds[kind] for kind in kinds}, seconds["tandem"], new_arrays_s, line)
+    return ", ".join(f"{device} {items / total:.0%}" for device, items in sorted(shares.items()))
 
 
 def _means(label: str, results: Sequence[Result]) -> str:
-    same, new = (
-        statistics.geometric_mean(each.baseline_s / getattr(each, field) for each in results)
-        for field in ("tandem_s", "new_arrays_s")
-    )
-    return f"geometric mean, {label}: {same:.2f}x; with new arrays on every run {new:.2f}x"
+    same = statistics.geometric_mean(each.baseline_s / each.tandem_s for each in results)
+    new = statistics.geometric_mean(each.baseline_s / each.new_arrays_s for each in results)
+    locked = statistics.geometric_mean(each.locked_s / each.tandem_s for each in results)
+    return f"geometric mean, {label}: {same:.2f}x; with new arrays {new:.2f}x; against plain, locked {locked:.2f}x"
 
 
 def suite(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:

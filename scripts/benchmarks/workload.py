@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime import Runtime
-from runtime.api.bound_job import fill, walk
+from runtime.api.bound_job import Arrays, fill, walk
 from runtime.api.verify import compare
 from runtime.job import load_job
 from runtime.job.model import Buffer, BufferName, Job, Step
@@ -76,20 +76,25 @@ class Workload:
 
         return run
 
-    def check(self, runs: Mapping[str, Run]) -> None:
-        """Every run must give the first one's result, from the same inputs."""
+    def copies(self) -> Arrays:
+        return {name: array.copy() for name, array in self.arrays.items()}
+
+    def check(self, runs: Mapping[str, Run], own: Mapping[str, Arrays]) -> None:
+        """Every run must give the first one's result, from the same inputs. Some work on arrays of their `own`."""
         before = {name: self.arrays[name].copy() for name in self.outputs}
-        expected: dict[str, NDArray[Any]] = {}
+        expected: Arrays = {}
         for label, run in runs.items():
+            arrays = own.get(label, self.arrays)
             for name in self.outputs:
-                self.arrays[name][...] = 0 if self.buffers[name].blank else before[name]
+                arrays[name][...] = 0 if self.buffers[name].blank else before[name]
             run()
             for name in self.outputs:
                 if name not in expected:
-                    expected[name] = self.arrays[name].copy()
-                elif not np.array_equal(self.arrays[name], expected[name]):
-                    if not (found := compare(self.buffers[name], self.arrays[name], expected[name])).passed:
-                        raise SystemExit(f"{label} is wrong on {self.name}: {found}")
+                    expected[name] = arrays[name].copy()
+                if np.array_equal(arrays[name], expected[name]):
+                    continue
+                if not (found := compare(self.buffers[name], arrays[name], expected[name])).passed:
+                    raise SystemExit(f"{label} is wrong on {self.name}: {found}")
 
 
 def _renamed(step: Step, names: Mapping[str, str]) -> Step:

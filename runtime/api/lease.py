@@ -1,0 +1,99 @@
+"""The arrays of a stream of direct launches.
+
+Between episodes a NumPy array is the user's again, and may change or die. Only its buffer on the
+device is kept, with nothing in it trusted, in case the same launch comes again.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.api.registry import Registry
+from runtime.api.request import Request
+from runtime.devices.residence import Datum
+
+
+class Lent(NamedTuple):
+    """A NumPy argument as it was when it was checked."""
+
+    param: int
+    datum: Datum
+    written: bool
+    description: tuple[object, ...]
+
+
+def _describe(array: NDArray[Any]) -> tuple[object, ...]:
+    return array.ctypes.data, array.nbytes, array.dtype, array.flags.c_contiguous
+
+
+def lent_by(request: Request) -> list[Lent]:
+    launch, summary = request.launch, request.launch.layout.summary
+    return [
+        Lent(param, datum, summary.writes(param), _describe(array))
+        for param, binding in launch.layout.bindings.items()
+        if not (datum := request.data[binding.storage]).lasting and isinstance(array := launch.args[param], np.ndarray)
+    ]
+
+
+class Lease:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self.data: dict[Datum, None] = {}
+        self.nbytes = 0
+        self._lasting: list[object] = []  # alive, so that their ids stand for no others
+        self._episode: list[object] = []  # likewise
+        self._borrowed: list[NDArray[Any]] = []
+
+    def adopt(self, request: Request) -> None:
+        """Take over its hold."""
+        for datum in request.data:
+            if datum in self.data:
+                datum.holders -= 1
+            else:
+                self.data[datum] = None
+                self.nbytes += datum.nbytes
+        self._lasting += request.kept_alive
+        self._episode.append(request.lent)
+        self._borrowed += request.borrowed
+
+    def renew(self, lent: Sequence[Lent], args: Sequence[Any]) -> bool:
+        """Borrow the arrays again, if they are as they were."""
+        loans, arrays = self._registry.loans, []
+        for param, datum, written, description in lent:
+            array = args[param]
+            if not isinstance(array, np.ndarray) or _describe(array) != description or datum.overlaps or datum.lasting:
+                return False
+            if written and not loans.writeable(array):
+                return False
+            arrays.append((array, written))
+        for param, datum, _, _ in lent:
+            if datum.owner is None:
+                self._registry.attach(datum, args[param])
+        self._episode.append(arrays)
+        self._borrowed += loans.borrow(arrays)
+        return True
+
+    def suspend(self) -> bool:
+        """Once the results are home. Returns whether launches must claim their arrays anew."""
+        homeward = False
+        for datum in self.data:
+            if datum.homeward:
+                homeward = True
+                if not datum.lasting:
+                    datum.detach()
+        self._give_back()
+        return homeward
+
+    def release(self) -> None:
+        try:
+            for datum in self.data:
+                self._registry.let_go(datum)
+        finally:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        borrowed, self._borrowed = self._borrowed, []
+        self._registry.loans.give_back(borrowed)
+        self._episode = []
