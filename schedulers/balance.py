@@ -1,4 +1,4 @@
-"""Cuts a range of groups so that devices end together."""
+"""Cuts ranges of groups to suit the devices."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -6,6 +6,19 @@ from itertools import accumulate
 from schedulers.contract import Device, Placement, Task, View
 
 _STEPS = 32  # for each device. Few distinct cuts let the runtime reuse its plans.
+_SHORTEST_S = 0.001
+
+
+def chunk(view: View, task: Task, device: Device, start: int, count: int) -> list[Placement]:
+    """That many groups from `start`, or more if so few would leave part of the device idle, or be too brief."""
+    stop, count = next(high for low, high in view.unplaced(task) if low <= start < high), max(1, count)
+
+    def kernel_s(count: int) -> float:
+        return view.estimate(task, device, start, start + count).kernel_s
+
+    while start + 2 * count <= stop and kernel_s(2 * count) < max(_SHORTEST_S, 1.2 * kernel_s(count)):
+        count *= 2
+    return [Placement(task, start, min(stop, start + count), device)]
 
 
 def balanced(view: View, task: Task, devices: Sequence[Device], start: int, stop: int) -> list[Placement]:

@@ -1,15 +1,16 @@
 """Earliest finish time: critical path first, each kernel whole or split, wherever it ends soonest."""
 
-from dataclasses import replace
 from itertools import chain, islice
 
-from schedulers.balance import balanced
+from schedulers.balance import balanced, chunk
 from schedulers.contract import Device, Placement, Task, View
+from schedulers.placing import able
 from schedulers.probing import HOPE, SHORT_S, probes, trusted
 
-SPLIT_S, SPLIT_SHARE = 0.0005, 0.04  # what a split must gain, for its bookkeeping and its risk
+SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeeping and its risk
 _LONG_S = 0.02  # a longer split is handed out in rounds, so that the later ones correct the estimates
 _DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
+_REMEMBERED = 64
 
 Plan = list[Placement]
 
@@ -17,15 +18,21 @@ Plan = list[Placement]
 class Eft:
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, int], list[tuple[int, int, Device]]] = {}  # of each kernel's latest split
+        self._waiting: set[int] = set()  # tasks that are better not queued ahead
 
     def __call__(self, view: View) -> Plan:
         for task in chain(islice(view.urgent, 16), islice(view.ready, 4)):
-            behind, plan = view.behind(task), probes(view, task)
-            if plan is None:
+            if (behind := view.behind(task)) and task.id in self._waiting:
+                continue
+            if view.unplaced(task)[0][0] and all(view.queued(device) > 1 for device in able(view, task)):
+                continue
+            if (plan := probes(view, task)) is None:
                 plan = _in_rounds(view, task, self._best(view, task))
             if any(_is_full(view, task, part.device) for part in plan):
                 break
-            if plan and (behind is None or all(part.device == behind for part in plan)):
+            if behind and any(part.device != behind for part in plan):
+                self._waiting = {task.id, *(self._waiting if len(self._waiting) < _REMEMBERED else ())}
+            elif plan:
                 return plan
         return []
 
@@ -36,11 +43,13 @@ class Eft:
         best_s, best = ranked[0]
         if stop - start == 1 or len(plans) == 1 or best_s < 2 * SPLIT_S:
             return best
-        for count in sorted({min(len(plans), count) for count in (2, 3, 4, 6, 8, 16, 32, len(plans))}):
+        for count in sorted({min(len(plans), count) for count in (2, 3, 4, 6, 12, 24, len(plans))}):
             devices = sorted((plan[0].device for _, plan in ranked[:count]), key=view.devices.index)
             plan = balanced(view, task, devices, start, stop)
             if len(plan) > 1 and (cost_s := _cost_s(view, plan) * (1 + SPLIT_SHARE) + SPLIT_S) < best_s:
                 best_s, best = cost_s, plan
+            elif count > 2 * len(best) + 1:
+                break
         return self._steadied(view, task, best, best_s) if len(best) > 1 and not start else best
 
     def _steadied(self, view: View, task: Task, plan: Plan, plan_s: float) -> Plan:
@@ -48,7 +57,7 @@ class Eft:
         before = [Placement(task, *cut) for cut in self._cuts.pop((task.name, task.groups), ())]
         if before and all(part.device.id in task.devices for part in before) and _cost_s(view, before) <= plan_s:
             plan = before
-        self._cuts = dict(list(self._cuts.items())[-63:])
+        self._cuts = dict(list(self._cuts.items())[-_REMEMBERED:])
         self._cuts[task.name, task.groups] = [(part.start, part.stop, part.device) for part in plan]
         return plan
 
@@ -74,12 +83,16 @@ def _cost_s(view: View, plan: Plan) -> float:
 
 
 def _in_rounds(view: View, task: Task, plan: Plan) -> Plan:
-    """Of a long split with no other work to even it out: only most of the part of one idle device."""
+    """Of a long split with no other work to even it out: a third of the part of each device about to run dry."""
     if len(plan) == 1:
         return plan
-    start = plan[0].start
-    left_s = max(view.estimate(task, part.device, part.start, part.stop).finish_s for part in plan) - view.now_s
-    if left_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > left_s / 8:
+    start, estimates = plan[0].start, [view.estimate(task, part.device, part.start, part.stop) for part in plan]
+    longest_s = max(each.kernel_s for each in estimates)
+    if longest_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > longest_s / 8:
         return plan
-    idle = [part for part in plan if not view.queued(part.device)]
-    return [replace(p, start=start, stop=start + -((p.start - p.stop) * 2 // 3)) for p in idle[:1]]
+    taken: Plan = []
+    for part in plan:
+        if view.queued(part.device) < 2 and start < plan[-1].stop:
+            taken += chunk(view, task, part.device, start, (part.stop - part.start) // 3)
+            start = taken[-1].stop
+    return taken

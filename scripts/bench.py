@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import analysis, commands, datapath, launches, learning, suite
+from benchmarks import analysis, commands, datapath, launches, learning, simulated, suite
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -21,6 +21,7 @@ SECTIONS = {
     "scaling": launches.scaling,
     "coexecution": learning.coexecution,
     "first": learning.first_runs,
+    "simulated": simulated.simulated,
 }
 
 

@@ -19,8 +19,8 @@ N = pinning.LEAST_LOCKED_BYTES // 4 + 256
 @pytest.fixture
 def locking(rt, monkeypatch):
     monkeypatch.setattr(device, "locks_pages", lambda handle: True)
-    monkeypatch.setattr(pinning, "_DISTRUST", 0)
-    pinning.sightings._counts.clear()
+    monkeypatch.setattr(pinning, "_LOCK_BYTES", 1)
+    monkeypatch.setattr(pinning, "_LEAST_GAIN_BYTES", 0)
     with Runtime(standin_gpu=rt.devices[0].standin) as runtime:
         kernel = runtime.kernel(SOURCE, "k")
 
@@ -28,6 +28,7 @@ def locking(rt, monkeypatch):
             kernel(source.shape, None, source, target, device="gpu0").result()
             np.testing.assert_array_equal(target, source + 1)
 
+        run.runtime = runtime
         yield run, runtime.hardware[0].resources.pinned
 
 
@@ -79,10 +80,10 @@ def test_a_forked_child_can_use_and_drop_a_locked_array(locking):
 
 
 def test_closing_the_runtime_lets_go(locking):
-    run, pinned = locking
+    run, _ = locking
     source = np.ones(N, np.int32)
     for _ in range(2):
         run(source, np.zeros(N, np.int32))
-    pinned.unlock_all()
+    run.runtime.close()
     source.resize(2 * N, refcheck=False)
     assert source.sum() == N

@@ -59,3 +59,56 @@ def test_a_task_list_gives_each_line_its_class_and_dataset(tandem, spec, write, 
 def test_bad_task_lists(tandem, spec, write, text, words):
     result = tandem("run", write("list.task", text))
     assert result.status == 2 and all(word in result.err for word in ["list.task", *words])
+
+
+def node(id, source=None, **rest):
+    taken = {"from": {"kernel": source, "pos": 1}} if source is not None else {}
+    return {
+        "id": id,
+        "name": "add",
+        "src": "add.cl",
+        "globalWorkSize": "[m]",
+        "symbolicVariables": {"m": 64, "half": "m/2"},
+        "macros_values": {"BY": "half + 1", "T": "float"},
+        "inputBuffers": [{"pos": 0, "type": "float", "size": "m", **taken}],
+        "outputBuffers": [{"pos": 1, "type": "float", "size": "m"}],
+    } | rest
+
+
+@pytest.fixture
+def graph(write):
+    write(
+        "add.cl",
+        "__kernel void add(__global T *a, __global T *b) { b[get_global_id(0)] = (int)a[get_global_id(0)] + BY; }",
+    )
+    return lambda *nodes: write("graph.json", nodes)
+
+
+def test_a_graph_passes_buffers_on_whatever_its_order(tandem, graph, tmp_path):
+    path = graph(node(7, 3, depends=[3]), node(0), node(3, 0, macros_values={"BY": 1, "T": "float"}))
+    result = tandem("run", path, "--set", "m=128", "--standin-gpu", "--verify", "--out", tmp_path / "out")
+    assert result.status == 0, result.err
+    found = {file.stem: np.load(file).tolist() for file in (tmp_path / "out").iterdir()}
+    assert found == {f"{index}_add_arg1": [value] * 128 for index, value in enumerate((65, 66, 131))}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ([node(0), node(0)], ["spec 1", "id 0 is given twice"]),
+        ([node(0, 5)], ["id 0 (add)", "id 5"]),
+        ([node(0, 1), node(1, depends=[0])], ["circle"]),
+        (
+            [node(0), node(1, 0, inputBuffers=[{"pos": 0, "type": "int", "size": 1, "from": {"kernel": 0, "pos": 1}}])],
+            ["id 1", "float32"],
+        ),
+        (
+            [node(0), node(1, inputBuffers=[{"pos": 0, "type": "float", "size": 1, "from": {"kernel": 0, "pos": 9}}])],
+            ["pos 9"],
+        ),
+        ([node(0, symbolicVariables={"m": "k"})], ["symbolicVariables.m", "'k'"]),
+    ],
+)
+def test_bad_graphs(tandem, graph, nodes, words):
+    result = tandem("run", graph(*nodes))
+    assert result.status == 2 and all(word in result.err for word in ["graph.json", *words]), result.err

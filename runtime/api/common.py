@@ -28,12 +28,21 @@ class Common:
             for task, error in due:
                 task.conclude(error)
 
-    def learn(self, timing: LaunchTiming, records: Sequence[ChunkRecord], pinned: bool, crowded: bool) -> None:
-        """From the records of one placement."""
+    def learn(
+        self,
+        timing: LaunchTiming,
+        records: Sequence[ChunkRecord],
+        pinned: bool,
+        crowded: bool = False,
+        queued: bool = False,
+    ) -> None:
+        """From the records of one placement, `crowded` by other devices or `queued` with others on its own."""
         device = records[0].device
         items = sum([math.prod(record.size) for record in records])
         kernel_s = sum([record.phases["kernel"].busy_s for record in records])
-        timing.observe(device, items, crowded, kernel_s, records[-1].end_s - records[0].start_s)
+        timing.observe(device, items, crowded or queued, kernel_s, records[-1].end_s - records[0].start_s)
         if writes := [record.phases["write"] for record in records if record.bytes_in and "write" in record.phases]:
             nbytes = sum([record.bytes_in for record in records])
-            self.costs.links[device].observe(nbytes, pinned, crowded, writes[-1].end_s - writes[0].start_s)
+            # On a crowded host, most of the delay comes before the first copy reaches the bus.
+            start_s = records[0].start_s if crowded and not queued else writes[0].start_s
+            self.costs.links[device].observe(nbytes, pinned, crowded, writes[-1].end_s - start_s)

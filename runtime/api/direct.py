@@ -211,7 +211,7 @@ class Direct:
         if block.timed:
             for index, row in enumerate(block.rows):
                 if row.timing:
-                    self._common.learn(row.timing, [block.record(index)], row.pinned, crowded=False)
+                    self._common.learn(row.timing, [block.record(index)], row.pinned)
 
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it

@@ -46,7 +46,7 @@ class Dispatcher:
         self._futures: dict[int, Task] = {}  # which are concluded a little after the engine has finished them
         self.repeats: Counter[KernelCosts] = Counter()  # the pending launches of each kernel
         self.changed = threading.Condition(common.lock)
-        self._placements = 0
+        self._placed: Counter[str] = Counter()  # by device
         self._cancelled: RunError | None = None
         self._timers: list[threading.Timer] = []
         self._saved_s = time.perf_counter()
@@ -113,7 +113,7 @@ class Dispatcher:
             if isinstance(instruction, Finished):
                 self._finish(instruction)
             elif isinstance(instruction, schedulers.Placement):
-                self._placements += 1
+                self._placed[instruction.device.id] += 1
                 self._workers[instruction.device.id].submit(self._run, instruction)
             else:
                 timer = threading.Timer(instruction.time_s - now_s, self._notify, [Woken()])
@@ -126,7 +126,7 @@ class Dispatcher:
 
     def _run(self, placement: schedulers.Placement) -> None:
         pending = self._pending[placement.task.id]
-        request, done = pending.request, partial(self._landed, placement, self._placements > 1)
+        request, done = pending.request, partial(self._landed, placement, self._company(placement))
         if error := self._cancelled or self._engine.failure(placement.task.id):
             done([], error)
             return
@@ -135,17 +135,27 @@ class Dispatcher:
         order = Order(placement.task.id, request.launch, chunk, request.data, homeward)
         execute(self._devices[placement.device.id], order, done)
 
+    def _company(self, placement: schedulers.Placement) -> tuple[bool, bool]:
+        """Whether other devices have work, and whether this one has more."""
+        own = self._placed[placement.device.id]
+        return sum(self._placed.copy().values()) > own, own > 1
+
     def _landed(
-        self, placement: schedulers.Placement, crowded: bool, records: list[ChunkRecord], error: BaseException | None
+        self,
+        placement: schedulers.Placement,
+        company: tuple[bool, bool],
+        records: list[ChunkRecord],
+        error: BaseException | None,
     ) -> None:
         common, pending = self._common, self._pending[placement.task.id]
         with common.lock:
-            self._placements -= 1
             if records:
                 pending.task.records += records
                 common.history.add(len(records), records.copy)
                 if not pending.request.launch.reference:
-                    common.learn(pending.request.shape.timing, records, pending.request.pinned, crowded)
+                    company = (company[0] or self._company(placement)[0], company[1])
+                    common.learn(pending.request.shape.timing, records, pending.request.pinned, *company)
+            self._placed[placement.device.id] -= 1
             self._handle(ChunkDone(placement, error))
         common.conclude_due()
 

@@ -24,11 +24,11 @@ from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
 from runtime.errors import RunError
 from runtime.plan.validity import HOME
-from schedulers.eft import SPLIT_S
 
 _TICK_S, _IDLE_TICKS = 0.005, 40
 _LOOP = 4  # pending launches of one kernel
 _PATIENCE_S = 0.02
+_TASK_S = 0.0005  # of Python, for each task in the engine
 _BACKLOG = 1024  # tasks
 
 _open: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
@@ -127,7 +127,7 @@ class Launcher:
 
     def are_brief(self, requests: Sequence[Request]) -> bool:
         """Whether held requests would end sooner one by one than the engine could get through them."""
-        return self._router.policy == "earliest" and self._router.total_s(requests) < TINY_S + SPLIT_S * len(requests)
+        return self._router.policy == "earliest" and self._router.total_s(requests) < TINY_S + _TASK_S * len(requests)
 
     def _submit(self, requests: Sequence[Request]) -> list[Task]:
         if self.closed:  # by another thread, during the builds
@@ -154,10 +154,10 @@ class Launcher:
     def _may_join(self, request: Request, route: Route) -> bool:
         """Not if it is independent of the stream and would end sooner beside it."""
         stream = self.direct.stream
-        if not stream or route.total_s < SPLIT_S or stream.shares(request.data):
+        if not stream or route.total_s < _TASK_S or stream.shares(request.data):
             return True
         ahead_s = self.direct.ahead_s
-        return ahead_s < SPLIT_S or (stream.device is route.device and ahead_s + route.total_s < route.rival_s)
+        return ahead_s < _TASK_S or (stream.device is route.device and ahead_s + route.total_s < route.rival_s)
 
     def _wait_out_a_loop(self, request: Request) -> None:
         """A loop of brief launches would never let the engine run dry, though it is faster without it."""
@@ -207,6 +207,7 @@ class Launcher:
         self._dispatcher.close()
         for device in self.devices:
             device.close()
+        self.common.registry.sightings.clear()
         self.leave()
 
     def leave(self) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from runtime.api.loans import Loans
 from runtime.api.request import Request
 from runtime.devices.device import Device
-from runtime.devices.pinning import sightings
+from runtime.devices.pinning import Sightings
 from runtime.devices.residence import Datum
 from runtime.plan.memory import owner_of
 
@@ -23,6 +23,7 @@ class Registry:
         self.dead: deque[Datum] = deque()  # of lasting arrays; the garbage collector may add to it at any time
         self._gpus = [device for device in devices if learns and not device.in_place]
         self._locks_pages = any(device.locks_pages for device in self._gpus)
+        self.sightings = Sightings()
         self._data: dict[tuple[int, int], Datum] = {}  # by address and length
         self._order: list[tuple[int, int]] = []  # those that are not empty
 
@@ -56,7 +57,7 @@ class Registry:
 
     def attach(self, datum: Datum, array: NDArray[Any]) -> None:
         datum.owner = owner = owner_of(array)
-        datum.pinned = self._locks_pages and sightings.recurs(owner, datum.nbytes)
+        datum.pinned = self._locks_pages and self.sightings.recurs(owner, datum.nbytes)
         for device in () if datum.pinned else self._gpus:
             datum.pinned |= device.is_open and device.resources.pinned.holds(owner)
 

@@ -1,5 +1,6 @@
 """A call on its way through the runtime."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,7 +28,7 @@ class Shape:
     def __init__(self, layout: Layout, costs: KernelCosts) -> None:
         self.layout, self.costs, self.items = layout, costs, items(layout.grid.whole)
         self.claims = layout.claims(layout.grid.whole)
-        group = items(tuple((0, width) for width in layout.grid.local or ()))
+        group = math.prod(layout.grid.local or (min(layout.granule[0], layout.steady_width),))
         self.timing = LaunchTiming(costs, Size(self.items, layout.footprint.operations, group))
         self.routes: dict[Hashable, Route] = {}
         self.built: set[Hashable] = set()  # the cases that need no more builds

@@ -1,7 +1,10 @@
 """Options that more than one command takes, and the parsers of their values."""
 
 import argparse
+import contextlib
+import json
 import re
+from pathlib import Path
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +19,38 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--memory-cap", type=byte_count, metavar="SIZE", help="the most to hold on each GPU, such as 512M"
     )
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--set", type=assignment, action="append", default=[], metavar="K=V", help="override a param")
+    add(
+        "--source-path",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="also look here for sources and specs",
+    )
+
+
+def add_selector_options(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--select-option", type=assignment, action="append", default=[], metavar="K=V", help=help)
+
+
+def selector_options(args: argparse.Namespace) -> dict[str, object]:
+    """A value that is not JSON stays text."""
+    options = dict(args.select_option)
+    for name, text in args.select_option:
+        with contextlib.suppress(ValueError):
+            options[name] = json.loads(text)
+    return options
+
+
+def positive(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number such as 12.5")
+    return float(text)
 
 
 def byte_count(text: str) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import ctypes
-import json
 import os
 import sys
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtime.cli.examples import job_path
-from runtime.cli.options import add_device_options, assignment, natural
+from runtime.cli.options import add_device_options, add_job_options, add_selector_options, natural, selector_options
 from runtime.errors import InputError
 from runtime.files import replacing
 
@@ -31,19 +30,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="eft (the default), dynamic, baseline, lookahead, adbias, a plug-in, module:attr or file.py:attr",
     )
-    add(
-        "--select-option", type=assignment, action="append", default=[], metavar="K=V", help="an option of the selector"
-    )
+    add_selector_options(parser, "an option of the selector")
     add_device_options(parser)
-    add("--set", type=assignment, action="append", default=[], metavar="K=V", help="override a param")
-    add(
-        "--source-path",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="also look here for sources and specs",
-    )
+    add_job_options(parser)
     add("--seed", type=natural, default=0, help="for random buffers (default 0)")
     add("--out", type=Path, metavar="DIR", help="write each output buffer as DIR/NAME.npy")
     add("--verify", action="store_true", help="also run whole on one device and compare")
@@ -73,7 +62,7 @@ def execute(args: argparse.Namespace) -> int:
         _stdout_to_stderr() if args.json else contextlib.nullcontext(),
         Runtime(
             args.select or DEFAULT,
-            select_options={name: _option_value(value) for name, value in args.select_option},
+            select_options=selector_options(args),
             devices=args.devices,
             standin_gpu=args.standin_gpu,
             memory_cap=args.memory_cap,
@@ -118,13 +107,6 @@ def _save(folder: Path, name: str, array: "NDArray[Any]") -> None:
 
     with replacing(folder / f"{name}.npy") as file:
         np.save(file, array)
-
-
-def _option_value(text: str) -> object:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def _check_out(folder: Path, job: "Job") -> None:

@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,7 @@ from runtime.devices.memory import wrap_host_memory
 
 LEAST_LOCKED_BYTES = 64 << 10
 _SHARE_OF_MEMORY = 4
-_REMEMBERED = 4096
-_REPAID = 4  # sightings by which a lock has paid for itself
-_DISTRUST = 16  # sightings to wait, at an address where one did not
+_LOCK_BYTES, _LEAST_GAIN_BYTES = 2 << 20, 256 << 10  # a lock's fixed cost and a use's least gain, as bytes copied
 
 
 def locks_pages(handle: cl.Device) -> bool:
@@ -25,26 +24,29 @@ def locks_pages(handle: cl.Device) -> bool:
 
 
 class Sightings:
-    """Counts the uses of arrays without touching them. A new array may pass for a dead one, which costs only time."""
+    """Counts the uses of arrays. Its weak references also keep NumPy from resizing them in place."""
 
     def __init__(self) -> None:
-        self._counts: dict[tuple[int, int], int] = {}
+        self._used_bytes: dict[int, int] = {}
+        self._references: dict[int, weakref.ref[Any]] = {}
 
     def recurs(self, owner: NDArray[Any], nbytes: int) -> bool:
-        """Note a use of that many of its bytes. Returns whether locking it should repay."""
+        """Note a use of that many of its bytes. Returns whether locking it would have paid by now."""
         if nbytes < LEAST_LOCKED_BYTES or 2 * nbytes < owner.nbytes or not owner.flags.owndata:
             return False
-        if len(self._counts) > _REMEMBERED:
-            self._counts.clear()
-        key = (id(owner), owner.nbytes)
-        count = self._counts[key] = self._counts.get(key, 0) + 1
-        return count > 1
+        if (key := id(owner)) not in self._references:
+            self._references[key], self._used_bytes[key] = weakref.ref(owner, partial(self._forget, key)), 0
+        self._used_bytes[key] += max(nbytes, _LEAST_GAIN_BYTES)
+        return self._used_bytes[key] >= owner.nbytes + _LOCK_BYTES
 
-    def died(self, key: tuple[int, int]) -> None:
-        self._counts[key] = 0 if self._counts.get(key, 0) > _REPAID else -_DISTRUST
+    def _forget(self, key: int, _: object) -> None:
+        self._references.pop(key, None)
+        self._used_bytes.pop(key, None)
+
+    def clear(self) -> None:
+        self._references.clear()
 
 
-sightings = Sightings()
 _of_parent: list[object] = []  # what a forked child must never hand back to the driver
 
 
@@ -54,6 +56,7 @@ class PinnedMemory:
         self._allocated: set[int] = set()  # the ids of the arrays that own the memory
         self._locked: dict[int, tuple[int, weakref.finalize[Any, Any]]] = {}
         self._locking = threading.Lock()
+        self.sightings = Sightings()
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         """It lives as long as any array that views it."""
@@ -64,14 +67,15 @@ class PinnedMemory:
         weakref.finalize(mapped, _forget, self._allocated, id(mapped), self._context)
         return mapped
 
+    def lock_if_it_recurs(self, owner: NDArray[Any], nbytes: int) -> None:
+        if self._locks and self.sightings.recurs(owner, nbytes):
+            self.lock(owner)
+
     def holds(self, owner: NDArray[Any]) -> bool:
         return id(owner) in self._locked or id(owner) in self._allocated
 
     def lock(self, owner: NDArray[Any]) -> None:
-        """Until just before NumPy frees it: the driver would go on using the old pages at that address.
-
-        The weak reference that sees to this also keeps NumPy from resizing the array in place.
-        """
+        """Until just before NumPy frees it: the driver would go on using the old pages at that address."""
         with self._locking:
             if not (self._locks and owner.flags.owndata) or self.holds(owner):
                 return
@@ -82,19 +86,19 @@ class PinnedMemory:
                 buffer = wrap_host_memory(self._context, owner.ctypes.data, owner.nbytes)
             except cl.Error:  # staging still works
                 return
-            unlock = weakref.finalize(owner, self._unlock, buffer, (id(owner), owner.nbytes), os.getpid())
+            unlock = weakref.finalize(owner, self._unlock, buffer, id(owner), os.getpid())
             unlock.atexit = False
             self._locked[id(owner)] = owner.nbytes, unlock
 
     def unlock_all(self) -> None:
         """For good."""
         self._locks = False
+        self.sightings.clear()
         for _, unlock in self._locked.copy().values():
             unlock()
 
-    def _unlock(self, buffer: cl.Buffer, key: tuple[int, int], process: int) -> None:
-        del self._locked[key[0]]
-        sightings.died(key)
+    def _unlock(self, buffer: cl.Buffer, key: int, process: int) -> None:
+        del self._locked[key]
         if process == os.getpid():
             buffer.release()
         else:

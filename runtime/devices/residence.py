@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from runtime.access.boxes import Region, span
 from runtime.devices.copies import Bytes
 from runtime.devices.device import Resources
-from runtime.devices.pinning import LEAST_LOCKED_BYTES, sightings
+from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.devices.transfers import Block, staging_pays
 from runtime.engine.estimates import Whereabouts
 from runtime.plan.layout import Claim
@@ -88,10 +88,11 @@ class Datum(Whereabouts):
         if resources.pinned.holds(self.owner):
             return False
         if nbytes * _BULK >= self.nbytes >= LEAST_LOCKED_BYTES:
-            if self.lasting and not self.pinned:
-                self.pinned = sightings.recurs(self.owner, self.nbytes)
             if self.pinned:
                 resources.pinned.lock(self.owner)
+            elif self.lasting:
+                resources.pinned.lock_if_it_recurs(self.owner, self.nbytes)
+                self.pinned = resources.pinned.holds(self.owner)
         return staging_pays(nbytes, resources.pinned.holds(self.owner))
 
     def claim_at_home(self, claim: Claim) -> None:
@@ -144,8 +145,7 @@ class Datum(Whereabouts):
         with self._lock:
             for place, part in self.valid.away(self.everything):
                 pinned = (mirror := self.mirrors[place]).resources.pinned
-                if sightings.recurs(owner, self.nbytes):
-                    pinned.lock(owner)
+                pinned.lock_if_it_recurs(owner, self.nbytes)
                 _download(mirror, target, part, staging_pays(length(part), pinned.holds(owner)))
             for start, stop in self.valid.places[HOME]:
                 copy_bytes(target[start:stop], self.host[start:stop])

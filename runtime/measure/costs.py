@@ -1,15 +1,17 @@
 """The cost model of one machine: its kernels' timings and its devices' links."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from runtime import cache
 from runtime.measure import store
-from runtime.measure.curve import Curve, Sample
+from runtime.measure.curve import Curve, Prior, Sample
 from runtime.measure.guess import Hardware, Size
 from runtime.plan.validity import HOME
 
 _TELLING_COPY_BYTES = 128 << 10
+# A CPU's kernels and a GPU's copies compete for the host's memory, and staged copies for its cores too.
+_CPU_CROWDING, _PINNED_CROWDING, _PAGEABLE_CROWDING = 1.5, 1.5, 3.0
 
 
 class CostModel:
@@ -18,6 +20,7 @@ class CostModel:
     def __init__(self, hardware: Mapping[str, Hardware], path: Path | None) -> None:
         self.hardware, self._path = hardware, path
         self.frozen = path is None
+        self.host_is_shared = len({each.is_gpu for each in hardware.values()}) > 1
         self._curves: dict[str, Curve] = {}
         self._changed: set[str] = set()
         self.links = {id: MeasuredLink(self, id) for id in hardware}
@@ -25,9 +28,9 @@ class CostModel:
     def kernel(self, text: str, options: tuple[str, ...], name: str) -> "KernelCosts":
         return KernelCosts(self, cache.digest(repr((text, options, name)).encode()).hex()[:32])
 
-    def curve(self, key: str, guess: Callable[[Size], float], wary: bool = False) -> Curve:
+    def curve(self, key: str, prior: Prior) -> Curve:
         if key not in self._curves:
-            self._curves[key] = Curve(guess, *store.load(self._path, key), wary) if self._path else Curve(guess)
+            self._curves[key] = Curve(prior, *store.load(self._path, key)) if self._path else Curve(prior)
         return self._curves[key]
 
     def changed(self, *keys: str) -> None:
@@ -46,8 +49,9 @@ class MeasuredLink:
         hardware = model.hardware[device]
         self.place, self.command_s = HOME if hardware.in_place else device, hardware.command_s
         self._model, self._keys = model, [f"{hardware.key} {kind}" for kind in ("pageable", "pinned")]
-        guesses = () if hardware.in_place else (hardware.pageable_copy_s, hardware.pinned_copy_s)
-        self._curves = [model.curve(key, guess, wary=True) for key, guess in zip(self._keys, guesses, strict=False)]
+        pageable = Prior(hardware.pageable_copy_s, _PAGEABLE_CROWDING if model.host_is_shared else 1, wary=True)
+        pinned = Prior(hardware.pinned_copy_s, _PINNED_CROWDING if model.host_is_shared else 1, wary=True)
+        self._curves = [] if hardware.in_place else list(map(model.curve, self._keys, (pageable, pinned)))
 
     def copy_s(self, nbytes: float, pinned: bool, crowded: bool) -> float:
         return self._curves[pinned].seconds(Size(nbytes), crowded) if self._curves else 0.0
@@ -64,7 +68,10 @@ class KernelCosts:
     def __init__(self, model: CostModel, key: str) -> None:
         self.model = model
         self.keys = {id: f"{hardware.key} {key}" for id, hardware in model.hardware.items()}
-        self.curves = {id: model.curve(key, model.hardware[id].kernel_s) for id, key in self.keys.items()}
+        self.curves = {}
+        for id, hardware in model.hardware.items():
+            crowding = _CPU_CROWDING if model.host_is_shared and not hardware.is_gpu else 1
+            self.curves[id] = model.curve(self.keys[id], Prior(hardware.kernel_s, crowding))
 
 
 class LaunchTiming:

@@ -30,18 +30,20 @@ def _bin(size: Size, crowded: bool) -> Bin:
     return round(2 * math.log2(max(1, size.items))), round(2 * math.log2(size.operations)), crowded
 
 
+class Prior(NamedTuple):
+    guess: Callable[[Size], float]
+    crowding: float = 1  # how much slower it is taken to be while other devices work, until that has been timed
+    wary: bool = False  # a size must be slow three times before it is taken to be slower than the guess
+
+
 class Curve:
     """Scales a guess by how far off it was at the nearest size that has been timed.
 
     That is the lower median of the latest few timings, so neither a cold start nor a spike lasts.
     """
 
-    def __init__(
-        self, guess: Callable[[Size], float], samples: Iterable[Sample] = (), starved_s: float = 0, wary: bool = False
-    ) -> None:
-        """If `wary`, a size must be slow three times before it is taken to be slower than the guess."""
-        self._wary = wary
-        self._guess = guess
+    def __init__(self, prior: Prior, samples: Iterable[Sample] = (), starved_s: float = 0) -> None:
+        self._guess, self._crowding, self._wary = prior
         self._ratios: dict[Bin, list[float]] = {}
         self._nearest: dict[Bin, Bin] = {}
         self._answers: dict[tuple[Size, bool], tuple[float, float, float]] = {}
@@ -67,8 +69,13 @@ class Curve:
         That is once trying would cost little, and sooner if it has been timed only once.
         """
         if (found := self._answers.get((size, crowded))) is None:
-            guess_s, ratios = self._guess(size), self._near(size, crowded) or [1.0]
-            learned_s = guess_s * (min(1, *ratios) if self._wary and len(ratios) < 3 else statistics.median_low(ratios))
+            guess_s, near = self._guess(size), self._near(size, crowded)
+            ratios, was_crowded = self._ratios.get(near, [1.0]), near[2] and near in self._ratios
+            ratio = statistics.median_low(ratios)
+            if self._wary and len(ratios) < 3:
+                ratio = min(ratio, self._crowding**was_crowded)
+            learned_s = guess_s * ratio * self._crowding ** (crowded - was_crowded)
+            guess_s *= self._crowding**crowded
             starved_s = max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
             if len(self._answers) > _MOST_ANSWERS:
                 self._answers = {}
@@ -94,7 +101,7 @@ class Curve:
             max(self._longest_s, sample.seconds),
         )
 
-    def _near(self, size: Size, crowded: bool) -> list[float]:
+    def _near(self, size: Size, crowded: bool) -> Bin:
         ratios, key = self._ratios, _bin(size, crowded)
         if key not in ratios and ratios:
             if key not in self._nearest:
@@ -102,4 +109,4 @@ class Curve:
                     ratios, key=lambda b: abs(b[0] - key[0]) + abs(b[1] - key[1]) + _CROWDING * (b[2] != crowded)
                 )
             key = self._nearest[key]
-        return ratios.get(key, [])
+        return key

@@ -12,6 +12,7 @@ from runtime.access.summary import Access, Summary
 from runtime.plan.validity import Ranges, merged, shared, spanned, without
 
 _FINE_ENOUGH = 8  # a dimension with fewer cuts than this cannot follow a partition class
+_HEAVY = 10_000  # operations of a work-item
 
 
 class Binding(NamedTuple):
@@ -69,6 +70,7 @@ class Layout:
         self.overrun = self.footprint.overrun()
         self.use = lru_cache(maxsize=512)(self._use)
         self.claims = lru_cache(maxsize=512)(self._claims)
+        self.steady_width = 32 if self.footprint.operations > _HEAVY else 256  # long work-groups end unevenly
         self.granule = grid.local or tuple(_granule(dim, size) for dim, size in enumerate(grid.size))
         self.dim = self._best_dimension()
         self.whole_reason = summary.whole_reason or self._obstacle()
@@ -105,7 +107,7 @@ class Layout:
             return [(chunk, self.grid.local)]
         if steady and chunk != self.grid.whole and (self.dim or (stop - start) % self.granule[0] == 0):
             whole = stop - start if self.dim else self.granule[0]
-            return [(chunk, (_largest_divisor(whole, width), 1, 1)[: len(chunk)])]
+            return [(chunk, (_largest_divisor(whole, min(width, self.steady_width)), 1, 1)[: len(chunk)])]
         if summary.sees_launch or not _awkward(stop - start):
             return [(chunk, None)]
         cut = stop - (stop - start) % width

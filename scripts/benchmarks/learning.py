@@ -56,9 +56,9 @@ def coexecution(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     parts = f"cpu:{cores - max(1, cores // 4)}+{max(1, cores // 4)}"
     scale = (cores / 16) ** 0.5
     cases = {
-        "nbody": {"n": int(32768 * scale)},
-        "matmul": {"n": 1024, "m": 80 * cores},
-        "mandelbrot": {"n": int(3072 * scale)},
+        "nbody": {"n": int(49152 * scale)},
+        "matmul": {"n": 1024, "m": 256 * cores},
+        "mandelbrot": {"n": int(6144 * scale)},
     }
     with Runtime("eft", devices=parts) as eft, Runtime("dynamic", devices=parts) as dynamic:
         for name, given in cases.items():

@@ -1,0 +1,122 @@
+"""A job as a graph, with costs from a file, from this machine's timings, or guessed."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from runtime.api.bound_job import BoundJob, walk
+from runtime.api.request import Request
+from runtime.api.runtime import Runtime
+from runtime.errors import InputError, located
+from runtime.files import read_text
+from runtime.job.decoding import convert, decode_json
+from runtime.job.model import Job
+from runtime.job.model import Step as JobStep
+from runtime.measure.guess import Hardware
+from runtime.simulate.model import Graph, Step, Usage
+
+MOST_LAUNCHES = 100_000
+_NOMINAL = {"cpu": Hardware("", 16, False, True), "gpu": Hardware("", 128, True, False)}
+
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class _Described(Struct, forbid_unknown_fields=True):
+    cpu: Seconds | None = None
+    gpu: Seconds | None = None
+
+
+class _Row(Struct):
+    kernel: str
+    device: str
+    size: list[Annotated[int, Meta(gt=0)]]
+    kernel_s: float
+
+
+class _Dump(Struct):
+    history: list[_Row]
+
+
+class Costs(Struct):
+    """Both by kernel and kind of device."""
+
+    launch_s: dict[tuple[str, str], float] = {}
+    item_s: dict[tuple[str, str], float] = {}
+
+
+def read_costs(path: Path) -> Costs:
+    """Seconds for each kernel on each kind, or the dump of a profiled run."""
+    text = read_text(path)
+    with located(path):
+        document = decode_json(text)
+        if isinstance(document, dict) and isinstance(document.get("history"), list):
+            rates: dict[tuple[str, str], list[float]] = defaultdict(list)
+            for row in convert(document, _Dump).history:
+                if row.kernel_s > 0:
+                    rates[row.kernel, row.device[:3]].append(row.kernel_s / math.prod(row.size))
+            return Costs({}, {key: statistics.median(each) for key, each in rates.items()})
+        launch_s: dict[tuple[str, str], float] = {}
+        for name, entry in convert(document, dict[str, Any]).items():
+            with located(name):
+                described = convert(entry, _Described)
+            launch_s |= {(name, kind): seconds for kind in _NOMINAL if (seconds := getattr(described, kind))}
+        return Costs(launch_s)
+
+
+def job_graph(rt: Runtime, job: Job, costs: Costs) -> tuple[Graph, Counter[str]]:
+    """Also counts where the times came from. Nothing is run."""
+    with located(job.path):
+        if job.launches + len(job.steps) > MOST_LAUNCHES:
+            raise InputError(f"at most {MOST_LAUNCHES:,} launches can be simulated")
+        bound, steps, sources = BoundJob(rt, job), list[Step](), Counter[str]()
+        named, numbers = dict(bound.arrays), {id(array): index for index, array in enumerate(bound.arrays.values())}
+        blank = {numbers[id(array)] for name, array in named.items() if bound.buffers[name].blank}
+        for entry in job.steps:
+            for step in walk(entry, named, Counter()):
+                if isinstance(step, JobStep):
+                    with located(step.place):
+                        request = bound.request(step, named)
+                    steps.append(_step(rt, request, _usages(request, numbers, blank), costs, sources))
+        names = {step.name for step in steps}
+        if unknown := sorted({name for name, _ in costs.launch_s} - names):
+            raise InputError(f"the costs name {unknown[0]}, but its kernels are {', '.join(sorted(names))}")
+        if not steps:
+            raise InputError("it launches no kernels")
+    due = {numbers[id(named[name])] for name in bound.outputs}
+    for index in reversed(range(len(steps))):  # each output goes home after its last writer
+        usages = [usage._replace(homeward=bool(usage.written) and usage.array in due) for usage in steps[index].usages]
+        due -= {usage.array for usage in usages if usage.homeward}
+        steps[index] = steps[index]._replace(usages=usages)
+    return Graph([array.nbytes for array in bound.arrays.values()], steps), sources
+
+
+def _usages(request: Request, numbers: Mapping[int, int], blank: set[int]) -> list[Usage]:
+    launch, usages = request.launch, []
+    for (_, _, param), (read, written) in zip(launch.layout.storages, request.shape.parts, strict=True):
+        array = numbers[id(launch.args[param])]
+        usages.append(Usage(array, None if array in blank else read, written))
+        blank -= {array} if written else set()
+    return usages
+
+
+def _step(rt: Runtime, request: Request, usages: list[Usage], costs: Costs, sources: Counter[str]) -> Step:
+    name, shape, seconds = request.name, request.shape, {}
+    for kind, nominal in _NOMINAL.items():
+        if request.pin and not request.pin.startswith(kind):
+            continue
+        timed = [device.id for device in rt.devices if device.kind == kind and shape.timing.measured(device.id)]
+        if (name, kind) in costs.launch_s:
+            source, seconds[kind] = "described", costs.launch_s[name, kind]
+        elif (name, kind) in costs.item_s:
+            source, seconds[kind] = "from the dump", costs.item_s[name, kind] * shape.items
+        elif timed:
+            source, seconds[kind] = "timed on this machine", shape.timing.seconds(timed[0], 1, False)
+        else:
+            source, seconds[kind] = "guessed from the source", nominal.kernel_s(shape.timing.size)
+        sources[source] += 1
+    return Step(name, seconds, usages, shape.layout.groups, shape.items, request.partition)

@@ -1,0 +1,115 @@
+"""The cost model and its file."""
+
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from runtime.measure.costs import CostModel, LaunchTiming
+from runtime.measure.guess import Hardware, Size
+from tests.conftest import ROOT
+
+HARDWARE = {"gpu0": Hardware("a GPU", 64, True, False), "cpu0": Hardware("a CPU", 8, False, True)}
+N = 1 << 24
+
+
+def timing(path, items=N, text="source", options=(), hardware=HARDWARE):
+    model = CostModel(hardware, path)
+    return model, LaunchTiming(model.kernel(text, options, "k"), Size(items, 100))
+
+
+def observe(launch, device, *seconds, items=N):
+    for each in seconds:
+        launch.observe(device, items, False, each, each)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "costs.sqlite"
+
+
+def test_timings_replace_the_guess_and_scale_to_other_sizes(path):
+    model, launch = timing(path)
+    assert not launch.measured("cpu0")
+    observe(launch, "cpu0", 0.5)
+    model.save()
+    _, larger = timing(path, 4 * N)
+    assert larger.measured("cpu0") and not larger.measured("gpu0")
+    assert larger.seconds("cpu0", 1, False) == pytest.approx(2, rel=0.01)
+    assert larger.seconds("cpu0", 0.125, False) == pytest.approx(0.25, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "seconds", [(9, 0.1), (9, 0.1, 0.1, 7, 0.1), (0.1, 0.1, 0.1, 8, 9), (5, 5, 5, 5, 5, 0.1, 0.1, 0.1)]
+)
+def test_a_cold_start_spikes_and_old_times_do_not_count(path, seconds):
+    _, launch = timing(path)
+    observe(launch, "cpu0", *seconds)
+    assert launch.seconds("cpu0", 1, False) == pytest.approx(0.1)
+
+
+def test_a_tiny_launch_says_nothing_about_a_huge_one(path):
+    _, launch = timing(path)
+    observe(launch, "cpu0", 20e-6, items=64)
+    assert not launch.measured("cpu0")
+
+
+def test_a_starved_device_is_tried_again_and_its_spikes_forgotten(path):
+    model, launch = timing(path)
+    observe(launch, "gpu0", 0.2, 0.2, 0.2)
+    observe(launch, "cpu0", *[0.05] * 20)
+    assert launch.measured("gpu0")
+    observe(launch, "cpu0", *[0.05] * 200)
+    model.save()
+    model, launch = timing(path)
+    assert not launch.measured("gpu0") and launch.seconds("gpu0", 1, False) < 0.01
+    observe(launch, "gpu0", 0.0005, items=N // 8)
+    model.save()
+    assert timing(path)[1].seconds("gpu0", 1, False) < 0.01
+
+
+@pytest.mark.parametrize(
+    "other", [{"text": "other"}, {"options": ("-O0",)}, {"hardware": {"cpu0": Hardware("new driver", 8, False, True)}}]
+)
+def test_timings_belong_to_one_source_options_and_driver(path, other):
+    model, launch = timing(path)
+    observe(launch, "cpu0", 0.5)
+    model.save()
+    assert not timing(path, **other)[1].measured("cpu0")
+
+
+def test_processes_that_save_at_once_lose_nothing(path):
+    code = """import sys, pathlib
+from tests.test_costs import observe, timing
+for turn in range(10):
+    model, launch = timing(pathlib.Path(sys.argv[1]), text=f"{sys.argv[2]} {turn}")
+    observe(launch, "cpu0", 0.5)
+    model.save()"""
+    processes = [subprocess.Popen([sys.executable, "-c", code, path, str(n)], cwd=ROOT) for n in range(4)]
+    assert [process.wait() for process in processes] == [0] * 4
+    assert all(timing(path, text=f"{n} {turn}")[1].measured("cpu0") for n in range(4) for turn in range(10))
+
+
+def test_a_damaged_file_is_set_aside_and_a_later_version_left_alone(path):
+    path.write_bytes(b"rubbish" * 999)
+    model, launch = timing(path)
+    observe(launch, "cpu0", 0.5)
+    model.save()
+    assert timing(path)[1].measured("cpu0") and path.with_suffix(".damaged").exists()
+    database = sqlite3.connect(path)
+    database.execute("PRAGMA user_version = 99")
+    database.close()
+    before = path.read_bytes()
+    model, launch = timing(path)
+    observe(launch, "gpu0", 0.5)
+    model.save()
+    assert not launch.measured("cpu0") and path.read_bytes() == before
+
+
+def test_a_run_supplies_the_class_of_the_next(tandem, tmp_path, monkeypatch):
+    monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path))
+    command = ["run", "example:nbody", "--standin-gpu", "--explain", "--json", "--select"]
+    assert "from its source" in tandem(*command, "baseline").json["explain"][0]["partition"]
+    tandem(*command, "dynamic")
+    assert "from its timings" in tandem(*command, "baseline").json["explain"][0]["partition"]

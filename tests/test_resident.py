@@ -1,0 +1,241 @@
+"""Arrays that stay on the devices, direct launches, and replay."""
+
+import gc
+import threading
+import time
+import tracemalloc
+import weakref
+from concurrent.futures import Future, wait
+
+import numpy as np
+import pytest
+
+from runtime import InputError, RunError, Runtime
+from runtime.api import routing
+from runtime.api.task import DirectTask
+from runtime.devices import stream
+from schedulers import spread
+from tests.conftest import ROOT
+
+SOURCE = """
+__kernel void add(__global const int *a, __global int *b, int by) { b[get_global_id(0)] = a[get_global_id(0)] + by; }
+__kernel void scale(__global float *a, float by) { a[get_global_id(0)] *= by; }
+__kernel void row(__global int *a, int at) { a[at * 16 + get_global_id(0)] += 1; }"""
+N = 256
+
+
+@pytest.fixture(scope="module")
+def eft(rt):
+    with Runtime(standin_gpu=rt.devices[0].standin) as runtime:
+        yield runtime
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def add(eft, request, monkeypatch):
+    """A kernel that has been timed, so that its launches go directly, however slow the machine."""
+    monkeypatch.setattr(routing, "_LONGEST_S", 60)
+    monkeypatch.setattr(routing, "TINY_S", 60)
+    kernel = eft.kernel(SOURCE, "add")
+
+    def launch(a, b, by=1):
+        return kernel((N,), None, a, b, by, device=request.param)
+
+    launch(ints(), ints()).result()
+    launch.device = request.param
+    return launch
+
+
+def ints(value=0):
+    return np.full(N, value, np.int32)
+
+
+def moved(records):
+    return sum(record.bytes_in for record in records), sum(record.bytes_out for record in records)
+
+
+def test_intermediates_never_visit_the_host(tandem):
+    options = ["--devices", "gpu", "--standin-gpu", "--set", "tokens=32", "--set", "width=16", "--json", "--verify"]
+    for _ in range(2):  # through the engine, then directly
+        rows = tandem("run", "example:attention", *options, "--devices", "gpu0").json["history"]
+        assert [sum(row[key] for row in rows) for key in ("bytes_in", "bytes_out")] == [
+            4 * (32 + 4 * 64) * 64,
+            4 * 32 * 64,
+        ]
+
+
+def test_a_split_stencil_exchanges_only_halos():
+    def halves(view):
+        return spread(view.ready[0], view.devices[:2])
+
+    with Runtime(halves, standin_gpu=2) as rt:
+        diffuse, shape = rt.kernel(ROOT / "kernels/stencil.cl", "diffuse"), (32, 8, 8)
+        u, v = rt.array(np.random.default_rng(0).random(shape), np.float32), rt.zeros(shape)
+        tasks = []
+        for _ in range(6):
+            tasks.append(diffuse(shape[::-1], None, u, v, 0.1, *shape[::-1]))
+            u, v = v, u
+    for task in tasks[1:]:
+        assert len(task.history) == 2 and 0 < moved(task.history)[0] <= 2 * 4 * 64 and moved(task.history)[1] == 0
+    assert 0 < u.numpy().min() < u.numpy().max() < 1
+
+
+def test_a_full_device_evicts_and_loses_nothing():
+    with Runtime(standin_gpu=True, memory_cap=12 * N) as rt:
+        add, arrays = rt.kernel(SOURCE, "add"), [rt.zeros(N, np.int32) for _ in range(8)]
+        for turn in range(24):
+            add(N, None, arrays[turn % 8], arrays[(turn + 1) % 8], 1, device="gpu0")
+        assert [set(array.numpy()) for array in arrays] == [{24}, *({n} for n in range(17, 24))]
+        assert rt.hardware[0].resources.buffers.peak_bytes <= 12 * N
+
+
+def test_an_array_is_a_copy_both_ways(eft, add):
+    initial = ints(3)
+    array, out = eft.array(initial), ints()
+    initial[:] = 0
+    array.numpy()[:] = 0
+    add(array, array)
+    assert array.numpy(out) is out and set(out) == set(np.asarray(array)) == {4}
+    assert (array.shape, array.dtype) == ((N,), np.int32)
+    with pytest.raises(InputError, match="shape"):
+        array.numpy(np.zeros(N))
+    with Runtime() as other, pytest.raises(InputError, match="another Runtime"):
+        other.kernel(SOURCE, "add")(N, None, array, array, 1)
+
+
+def test_a_chain_on_a_numpy_array_copies_it_once(eft, add):
+    array = ints()
+    tasks = [add(array, array, by) for by in range(200)]
+    assert isinstance(tasks[-1], DirectTask) and isinstance(tasks[-1], Future)
+    eft.wait()
+    assert set(array) == {sum(range(200))} and array.flags.writeable and all(task.done() for task in tasks)
+    records = [record for task in tasks for record in task.history]
+    assert [record.task for record in records] == [task.id for task in tasks]
+    assert max(moved(records)) <= 20 * array.nbytes * (add.device == "gpu")
+
+
+def test_a_repeated_launch_sees_what_the_user_changed(add):
+    a, b = ints(), ints()
+    for turn in range(80):
+        a[:], b[:] = turn, -1
+        task = add(a, b)
+        task.result()
+        assert set(b) == {turn + 1} and a.flags.writeable
+    b.flags.writeable = False
+    with pytest.raises(InputError, match="read-only"):
+        add(a, b)
+    watcher = weakref.ref(a)
+    del a
+    gc.collect()
+    assert watcher() is None
+
+
+def test_new_arrays_at_old_addresses(eft, add):
+    for turn in range(300):
+        a, b = (eft.array(ints(turn)) if turn % 7 == 0 else ints(turn)), ints()
+        add(a, b).result()
+        assert set(b) == {turn + 1}
+        del a, b
+
+
+def test_scalars_that_are_equal_but_not_the_same(eft, add):
+    scale, array = eft.kernel(SOURCE, "scale"), np.ones(N, np.float32)
+    for by in (0.0,) * 9 + (-0.0,):
+        scale(N, None, array, by, device=add.device)
+    eft.wait()
+    assert np.signbit(array).all()
+    with pytest.raises(InputError, match="takes an integer"):
+        [add(array.view(np.int32), array.view(np.int32), by) for by in (1, 1, 1.0)]
+
+
+def test_direct_tasks_end_by_themselves_and_work_as_futures(add):
+    a, told = ints(), threading.Event()
+    add(a, a).add_done_callback(lambda task: told.set())
+    assert told.wait(30) and set(a) == {1}
+    assert not wait([add(a, a), add(a, a)], 30).not_done and set(a) == {3}
+    assert add(a, a).result(timeout=30) is None and not add(a, a).cancel()
+    add(a, a)
+    for _ in range(30_000):
+        if not a.flags.writeable:
+            time.sleep(0.001)
+    assert set(a) == {6}
+
+
+def test_a_launch_that_the_driver_refuses_fails_alone(eft, add, monkeypatch):
+    good, bad = eft.zeros(N, np.int32), eft.zeros(N, np.int32)
+    before = [add(good, good) for _ in range(5)]
+    with monkeypatch.context() as patch:
+        patch.setattr(stream, "_enqueue", lambda *_: (_ for _ in ()).throw(MemoryError("no room")))
+        failed = add(good, bad)
+    for look in (failed.result, bad.numpy):
+        with pytest.raises(RunError, match=r"\(add\) failed .* no room"):
+            look()
+    assert before[-1].result() is None and set(good.numpy()) == {5}
+    add(good, bad)
+    assert set(bad.numpy()) == {6}
+
+
+def test_an_index_sweep_is_right_and_is_stopped_at_the_edge(eft, add):
+    row, array = eft.kernel(SOURCE, "row"), eft.zeros((700, 16), np.int32)
+    with pytest.raises(InputError, match=r"a\[11215\], out of bounds"):
+        for at in range(800):
+            row(16, None, array, at, device=add.device)
+    assert at == 700 and (array.numpy() == 1).all()
+    assert row._shape.cache_info().misses < 700
+
+
+@pytest.mark.parametrize("select", ["eft", "dynamic"])
+def test_replay(rt, select):
+    with Runtime(select, standin_gpu=rt.devices[0].standin) as fresh:
+        add, source, u, v = fresh.kernel(SOURCE, "add"), ints(5), fresh.zeros(N, np.int32), fresh.zeros(N, np.int32)
+        with fresh.record() as recording:
+            add([N], None, source, u, 0)
+            for by in range(20):
+                add((N,), None, u, v, by)
+                u, v = v, u
+            add((N,), None, u, source, 0)
+        add((N,), None, u, v, 999)
+        recording.replay(times=9)
+        fresh.wait()
+        assert len(recording) == 22 and set(source) == {5 + 10 * 190}
+        source[:] = 0
+        recording.replay()
+    assert set(source) == {190}
+
+
+def test_threads_share_a_runtime(eft, add):
+    shared, results = eft.zeros(N, np.int32), {}
+
+    def work(name):
+        own = ints()
+        for turn in range(150):
+            add(shared, shared)
+            task = add(own, own, name)
+            if turn % 10 == name:
+                task.result()
+                assert set(own) == {name * (turn + 1)} and len(set(shared.numpy())) == 1
+        task.result()
+        results[name] = set(own)
+
+    threads = [threading.Thread(target=work, args=[name]) for name in range(1, 5)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == {name: {150 * name} for name in range(1, 5)} and set(shared.numpy()) == {600}
+
+
+@pytest.mark.parametrize("select", ["eft", "dynamic"])
+def test_a_long_lived_runtime_does_not_grow(select, monkeypatch):
+    monkeypatch.setattr("runtime.engine.history.KEPT_RECORDS", 10)
+    with Runtime(select, standin_gpu=True) as rt:
+        add, sizes = rt.kernel(SOURCE, "add"), []
+        tracemalloc.start()
+        for _ in range(3):
+            for _ in range(300):
+                add(1, None, ints(), array := rt.zeros(N, np.int32), 1, device="gpu0")
+                assert array.numpy()[0] == 1
+            rt.launcher.leave()
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert sizes[2] - sizes[1] < 150_000
