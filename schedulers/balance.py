@@ -7,18 +7,39 @@ from schedulers.contract import Device, Placement, Task, View
 
 _STEPS = 32  # for each device. Few distinct cuts let the runtime reuse its plans.
 _SHORTEST_S = 0.001
+_FILLED = 8  # a chunk is not grown past this part of the kernel, or this many groups
+_SMALLEST = 64  # parts of a device's fair share
 
 
-def chunk(view: View, task: Task, device: Device, start: int, count: int) -> list[Placement]:
-    """That many groups from `start`, or more if so few would leave part of the device idle, or be too brief."""
-    stop, count = next(high for low, high in view.unplaced(task) if low <= start < high), max(1, count)
+def next_chunk(view: View, task: Task, devices: Sequence[Device], share: float) -> list[Placement]:
+    """For a device about to run dry: `share` of what its speed entitles it to of the groups that are left."""
+    start, stop = view.unplaced(task)[0]
+    if not (hungry := sorted((device for device in devices if view.queued(device) < 2), key=view.queued)):
+        return []
+    # From whole launches, because a chunk's time also depends on where in the launch it lay.
+    speeds = {device: 1 / view.alone_s(task, device) for device in devices}
+    finishes_s = {d: view.free_s(d) + (stop - start) / task.groups / speed for d, speed in speeds.items()}
+    soonest = min(devices, key=finishes_s.__getitem__)
+    for device in hungry:
+        groups = max(share * (stop - start), task.groups / _SMALLEST) * speeds[device] / sum(speeds.values())
+        count = _filling(view, task, device, start, stop, max(1, round(groups)))
+        # A slow device leaves a chunk that it would end after another could end them all.
+        if device == soonest or view.free_s(device) + count / task.groups / speeds[device] <= finishes_s[soonest]:
+            return [Placement(task, start, start + count, device)]
+    return []
+
+
+def _filling(view: View, task: Task, device: Device, start: int, stop: int, count: int) -> int:
+    """That many groups, or more if so few would leave part of the device idle, or be too brief."""
 
     def kernel_s(count: int) -> float:
         return view.estimate(task, device, start, start + count).kernel_s
 
-    while start + 2 * count <= stop and kernel_s(2 * count) < max(_SHORTEST_S, 1.2 * kernel_s(count)):
+    while 2 * count <= min(stop - start, max(_FILLED, task.groups // _FILLED)) and kernel_s(2 * count) < max(
+        _SHORTEST_S, 1.2 * kernel_s(count)
+    ):
         count *= 2
-    return [Placement(task, start, min(stop, start + count), device)]
+    return min(count, stop - start)
 
 
 def balanced(view: View, task: Task, devices: Sequence[Device], start: int, stop: int) -> list[Placement]:

@@ -122,6 +122,12 @@ class View(Protocol):
     def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
         """For these groups, if they were placed there now."""
 
+    def alone_s(self, task: Task, device: Device) -> float:
+        """What the whole task would take there on an idle machine, with its copies."""
+
+    def overrun(self, task: Task) -> float:
+        """How many times longer than estimated the kernel has taken when it was split."""
+
     def onward_s(self, task: Task, device: Device) -> float:
         """What later kernels lose by the task's data being there. Negative if moving it there would repay."""
 

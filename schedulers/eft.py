@@ -2,15 +2,15 @@
 
 from itertools import chain, islice
 
-from schedulers.balance import balanced, chunk
+from schedulers.balance import balanced, next_chunk
 from schedulers.contract import Device, Placement, Task, View
-from schedulers.placing import able
 from schedulers.probing import HOPE, SHORT_S, probes, trusted
 
 SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeeping and its risk
-_LONG_S = 0.02  # a longer split is handed out in rounds, so that the later ones correct the estimates
+_LONG_S = 0.02  # a longer split is handed out in chunks, so that the later ones correct the estimates
 _DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
 _REMEMBERED = 64
+_SHARE = 0.3
 
 Plan = list[Placement]
 
@@ -24,13 +24,15 @@ class Eft:
         for task in chain(islice(view.urgent, 16), islice(view.ready, 4)):
             if (behind := view.behind(task)) and task.id in self._waiting:
                 continue
-            if view.unplaced(task)[0][0] and all(view.queued(device) > 1 for device in able(view, task)):
-                continue
             if (plan := probes(view, task)) is None:
-                plan = _in_rounds(view, task, self._best(view, task))
+                plan = (
+                    next_chunk(view, task, devices, _SHARE)
+                    if (devices := _sharers(view, task))
+                    else self._best(view, task)
+                )
             if any(_is_full(view, task, part.device) for part in plan):
                 break
-            if behind and any(part.device != behind for part in plan):
+            if behind and (not plan or any(part.device != behind for part in plan)):
                 self._waiting = {task.id, *(self._waiting if len(self._waiting) < _REMEMBERED else ())}
             elif plan:
                 return plan
@@ -46,7 +48,10 @@ class Eft:
         for count in sorted({min(len(plans), count) for count in (2, 3, 4, 6, 12, 24, len(plans))}):
             devices = sorted((plan[0].device for _, plan in ranked[:count]), key=view.devices.index)
             plan = balanced(view, task, devices, start, stop)
-            if len(plan) > 1 and (cost_s := _cost_s(view, plan) * (1 + SPLIT_SHARE) + SPLIT_S) < best_s:
+            if (
+                len(plan) > 1
+                and (cost_s := _cost_s(view, plan) * max(1 + SPLIT_SHARE, view.overrun(task)) + SPLIT_S) < best_s
+            ):
                 best_s, best = cost_s, plan
             elif count > 2 * len(best) + 1:
                 break
@@ -82,17 +87,13 @@ def _cost_s(view: View, plan: Plan) -> float:
     return end_s - view.now_s + extra_s
 
 
-def _in_rounds(view: View, task: Task, plan: Plan) -> Plan:
-    """Of a long split with no other work to even it out: a third of the part of each device about to run dry."""
-    if len(plan) == 1:
-        return plan
-    start, estimates = plan[0].start, [view.estimate(task, part.device, part.start, part.stop) for part in plan]
-    longest_s = max(each.kernel_s for each in estimates)
-    if longest_s < (SHORT_S if start else _LONG_S) or view.beside_s(task) > longest_s / 8:
-        return plan
-    taken: Plan = []
-    for part in plan:
-        if view.queued(part.device) < 2 and start < plan[-1].stop:
-            taken += chunk(view, task, part.device, start, (part.stop - part.start) // 3)
-            start = taken[-1].stop
-    return taken
+def _sharers(view: View, task: Task) -> list[Device]:
+    """The devices that should take the task in chunks, if it is long, bound by computing, and alone."""
+    if task.groups == 1 or len(devices := trusted(view, task)) == 1:
+        return []
+    speeds = {device: 1 / view.alone_s(task, device) for device in devices}
+    together_s = 1 / sum(speeds.values())
+    if together_s < max(_LONG_S, 8 * view.beside_s(task)) or together_s * max(speeds.values()) > 1 - 2 * SPLIT_SHARE:
+        return []
+    estimates = [view.estimate(task, device) for device in devices]
+    return devices if all(each.kernel_s > 4 * each.copies_s for each in estimates) else []

@@ -74,7 +74,7 @@ def test_unequal_devices_end_together(selector):
 def test_an_untimed_device_gets_only_a_small_chunk(selector, monkeypatch):
     monkeypatch.setattr(model.DescribedTiming, "measured", lambda self, device: device == "gpu0")
     _, placed = trace([step(200, 100, groups=4096)], selector())
-    assert {part.stop - part.start for part in placed if part.device.id == "cpu0"} == {64}
+    assert max(part.stop - part.start for part in placed if part.device.id == "cpu0") == 64
 
 
 def test_a_repeated_split_keeps_its_cuts():

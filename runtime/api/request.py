@@ -29,7 +29,10 @@ class Shape:
         self.layout, self.costs, self.items = layout, costs, items(layout.grid.whole)
         self.claims = layout.claims(layout.grid.whole)
         group = math.prod(layout.grid.local or (min(layout.granule[0], layout.steady_width),))
-        self.timing = LaunchTiming(costs, Size(self.items, layout.footprint.operations, group))
+        # A byte from memory takes a CPU about as long as an operation.
+        touched = sum(total_bytes(use.read + use.written) for use in layout.use(layout.grid.whole).values())
+        operations = max(layout.footprint.operations, touched // self.items)
+        self.timing = LaunchTiming(costs, Size(self.items, operations, group))
         self.routes: dict[Hashable, Route] = {}
         self.built: set[Hashable] = set()  # the cases that need no more builds
         self.holds_up = False  # running it directly has kept other launches waiting

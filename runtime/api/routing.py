@@ -69,7 +69,7 @@ class Router:
         ideal_s = min([each.overlapped_s for each in costs.values()])
         if others and request.launch.layout.groups > 1 and net_s[best] > _ENGINE_S:
             halves = [cost_of(work, id, self._links, 0, 0.5, crowded=True) for id in able]
-            ideal_s = min(ideal_s, together_s([2 * half.overlapped_s for half in halves]))
+            ideal_s = min(ideal_s, together_s([2 * half.overlapped_s for half in halves]) * work.timing.overrun())
         if net_s[best] > ideal_s * (1 + SPLIT_SHARE) + _ENGINE_S:
             return None
         regret = cost.kernel_s - min([each.kernel_s for each in costs.values()])

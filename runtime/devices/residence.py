@@ -4,6 +4,7 @@ Chunks that run at the same time never disturb each other here: a chunk writes i
 only where no other chunk of its launch comes near, and tasks that conflict are ordered by the engine.
 """
 
+import math
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
@@ -24,6 +25,7 @@ from runtime.plan.memory import copy_bytes, window
 from runtime.plan.moves import Mode
 from runtime.plan.validity import HOME, Ranges, length, without
 
+_WIDEST_FILL = 16
 _BULK = 8  # a smaller part of an array is not worth locking all of it for
 
 
@@ -185,8 +187,8 @@ def upload(
 
 
 def fill_with_zeros(queue: cl.CommandQueue, buffer: cl.Buffer, ranges: Ranges) -> list[cl.Event]:
-    zero: Any = b"\0"
-    return [cl.enqueue_fill_buffer(queue, buffer, zero, start, stop - start) for start, stop in ranges]
+    zeros: Any = bytes(math.gcd(_WIDEST_FILL, *(end for each in ranges for end in each)))
+    return [cl.enqueue_fill_buffer(queue, buffer, zeros, start, stop - start) for start, stop in ranges]
 
 
 def _download(mirror: Mirror, target: Bytes, ranges: Ranges, staged: bool) -> None:

@@ -1,9 +1,10 @@
 """The state that selectors look at: devices, waiting tasks and estimates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from runtime.engine.estimates import Link, regret_s, together_s
+from runtime.engine.estimates import Link, cost_of, regret_s, together_s
 from runtime.engine.forecast import Forecast
 from runtime.engine.graph import Node
 from runtime.engine.heaps import ReadyTasks, TaskHeap
@@ -66,6 +67,12 @@ class Board(ReadyTasks):
             self._estimates[key] = Estimate(cost.kernel_s, cost.moving_s, finish_s)
         return self._estimates[key]
 
+    def alone_s(self, task: Task, device: Device) -> float:
+        return cost_of(self.nodes[task.id].work, device.id, self._forecast.links).overlapped_s
+
+    def overrun(self, task: Task) -> float:
+        return self.nodes[task.id].work.timing.overrun()
+
     def onward_s(self, task: Task, device: Device) -> float:
         after_s, work = self._outlook.prospects[task.id].after_s, self.nodes[task.id].work
         credit_s = regret_s(work) and min(regret_s(work), self.estimate(task, device).copies_s)
@@ -98,6 +105,8 @@ class Board(ReadyTasks):
             self._urgent.reorder()
 
     def remove(self, node: Node) -> None:
+        if len(node.devices) > 1 and node.due_s < math.inf and not node.error:
+            node.work.timing.observe_overrun((self.now_s - node.placed_s) / (node.due_s - node.placed_s))
         del self.nodes[node.task.id]
         self._outlook.remove(node)
 
@@ -123,6 +132,10 @@ class Board(ReadyTasks):
         index = next(i for i, (low, high) in enumerate(ranges) if low <= start and stop <= high)
         low, high = ranges[index]
         ranges[index : index + 1] = [(a, b) for a, b in ((low, start), (stop, high)) if a < b]
+        if not node.devices:
+            node.placed_s = self.now_s
+        if self.now_s != node.placed_s or self._forecast.queued(device.id):
+            node.due_s = math.inf
         node.running += 1
         self._estimates = {}
         node.devices.add(device)
@@ -133,7 +146,8 @@ class Board(ReadyTasks):
             best_s = together_s(kernel_s.values()) if task.groups > 1 else min(kernel_s.values())
             for operand in node.work.operands:
                 operand.data.regret_s += kernel_s[device.id] - best_s
-        self._forecast.book(node.work, device.id, start / task.groups, stop / task.groups, self.now_s)
+        due_s = self._forecast.book(node.work, device.id, start / task.groups, stop / task.groups, self.now_s)
+        node.due_s = max(node.due_s, due_s)
         if not ranges:
             self.withdraw(node)
             self._outlook.placed(node)

@@ -33,6 +33,11 @@ class Timing(Protocol):
 
     def measured(self, device: str) -> bool: ...
 
+    def overrun(self) -> float:
+        """What a split takes, over what its parts' estimates say. Devices also hold each other up in the host."""
+
+    def observe_overrun(self, ratio: float) -> None: ...
+
 
 class Whereabouts:
     """An array as it will be once the work placed so far is done."""

@@ -22,6 +22,8 @@ class Node:
     leader_devices: Counter[Device] = field(default_factory=Counter)  # where the others are
     patient: bool = False  # it waits for a solitary task
     offered: bool = False
+    placed_s: float = 0
+    due_s: float = 0  # when it should end; infinite unless it was placed all at once, on idle devices
     running: int = 0
     error: BaseException | None = None
 

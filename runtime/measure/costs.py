@@ -12,6 +12,7 @@ from runtime.plan.validity import HOME
 _TELLING_COPY_BYTES = 128 << 10
 # A CPU's kernels and a GPU's copies compete for the host's memory, and staged copies for its cores too.
 _CPU_CROWDING, _PINNED_CROWDING, _PAGEABLE_CROWDING = 1.5, 1.5, 3.0
+_SHARED_OVERRUN, _MOST_OVERRUN = 1.2, 4
 
 
 class CostModel:
@@ -68,6 +69,9 @@ class KernelCosts:
     def __init__(self, model: CostModel, key: str) -> None:
         self.model = model
         self.keys = {id: f"{hardware.key} {key}" for id, hardware in model.hardware.items()}
+        self.split_key = f"{' '.join(hardware.key for hardware in model.hardware.values())} {key} split"
+        self.least_overrun = _SHARED_OVERRUN if model.host_is_shared else 1
+        self.overruns = model.curve(self.split_key, Prior(lambda _: 1))  # its "seconds" are ratios
         self.curves = {}
         for id, hardware in model.hardware.items():
             crowding = _CPU_CROWDING if model.host_is_shared and not hardware.is_gpu else 1
@@ -93,9 +97,19 @@ class LaunchTiming:
             self._costs.curves[device].observe(Sample(Size(items, *self.size[1:]), crowded, kernel_s), self.size)
             self.starve(device, occupied_s)
 
+    def overrun(self) -> float:
+        return max(self._costs.least_overrun, self._costs.overruns.seconds(self.size, False))
+
+    def observe_overrun(self, ratio: float) -> None:
+        # A large one is more likely a driver compiling than anything that will happen again.
+        if not self._costs.model.frozen and ratio < _MOST_OVERRUN:
+            self._costs.overruns.observe(Sample(self.size, False, ratio), self.size)
+            self._costs.model.changed(self._costs.split_key)
+
     def starve(self, device: str, occupied_s: float) -> None:
         """The other devices, by running on this one."""
         costs = self._costs
         for curve in set(costs.curves.values()) - {costs.curves[device]}:
             curve.starved_s += occupied_s
-        costs.model.changed(*costs.keys.values())
+        costs.overruns.starved_s += occupied_s
+        costs.model.changed(costs.split_key, *costs.keys.values())

@@ -10,7 +10,8 @@ from runtime.measure.guess import Size
 KEPT = 5  # samples of each size
 _CROWDING = 3  # as far from a sample taken under other conditions as from one of 2.8 times the size
 _TELLING_S, _TELLING_SHARE = 0.0002, 1 / 128  # a shorter and smaller sample says little about a launch
-_STARVED_S, _STARVED_LAUNCHES = 0.25, 50
+_STARVED_S, _STARVED_LAUNCHES = 1.0, 50
+_SUSPECT = 1.25  # a time this much over the guess may have been a spike
 _MOST_ANSWERS = 256
 
 Bin = tuple[int, int, bool]  # half-octaves of the items and of the operations, and whether it was crowded
@@ -77,6 +78,8 @@ class Curve:
             learned_s = guess_s * ratio * self._crowding ** (crowded - was_crowded)
             guess_s *= self._crowding**crowded
             starved_s = max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
+            if learned_s < _SUSPECT * guess_s:
+                starved_s = math.inf
             if len(self._answers) > _MOST_ANSWERS:
                 self._answers = {}
             found = self._answers[size, crowded] = guess_s, learned_s, starved_s

@@ -27,7 +27,7 @@ class Hardware(NamedTuple):
     def kernel_s(self, size: Size) -> float:
         """Too few work-items take as long as just enough to fill the device."""
         operation_s, filling = (6e-12, 512) if self.is_gpu else (0.2e-9, size.group)
-        return self.command_s / 3 + max(size.items / self.units, filling) * (size.operations + 8) * operation_s
+        return self.command_s / 3 + max(size.items / self.units, filling) * (size.operations + 2) * operation_s
 
     def pinned_copy_s(self, size: Size) -> float:
         return 8e-6 + size.items / 40e9 if self.is_gpu else self.pageable_copy_s(size)

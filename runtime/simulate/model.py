@@ -35,6 +35,12 @@ class DescribedTiming(NamedTuple):
     def measured(self, device: str) -> bool:
         return True
 
+    def overrun(self) -> float:
+        return 1
+
+    def observe_overrun(self, ratio: float) -> None:
+        """Described costs stay as they are."""
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -51,24 +51,34 @@ def _makespan_s(job: Job, forget: bool, runs: int = 1) -> float:
 
 
 def coexecution(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
-    """Speed together, over the sum of the speeds alone."""
+    """Speed together, over the sum of the speeds alone. Whole launches and chunks have the same local size."""
     cores = usable_cores()
-    parts = f"cpu:{cores - max(1, cores // 4)}+{max(1, cores // 4)}"
-    scale = (cores / 16) ** 0.5
+    parts, side = f"cpu:{cores - max(1, cores // 4)}+{max(1, cores // 4)}", 256 * round(5 * cores**0.5)
     cases = {
-        "nbody": {"n": int(49152 * scale)},
-        "matmul": {"n": 1024, "m": 256 * cores},
-        "mandelbrot": {"n": int(6144 * scale)},
+        "nbody": ({"n": 8 * side}, (32,)),
+        "matmul": ({"n": 1024, "m": 192 * cores}, (16, 16)),
+        "mandelbrot": ({"n": side}, (256, 1)),
     }
     with Runtime("eft", devices=parts) as eft, Runtime("dynamic", devices=parts) as dynamic:
-        for name, given in cases.items():
+        for name, (given, local) in cases.items():
             workload = Workload.load(name, given)
+            workload.steps = [replace(step, local=local) for step in workload.steps]
             runs = {device.id: workload.tandem(eft, device=device.id) for device in eft.devices}
             runs |= {"eft": workload.tandem(eft), "dynamic": workload.tandem(dynamic)}
             workload.check(runs, {})
             seconds = median_seconds(runs, rounds=3, each=1)
-            ideal_s = 1 / (1 / seconds["cpu0"] + 1 / seconds["cpu1"])
+            speed = 1 / seconds["cpu0"] + 1 / seconds["cpu1"]
+            shares = ", ".join(f"{select} {1 / seconds[select] / speed:.2f}" for select in ("eft", "dynamic"))
             alone = f"alone {seconds['cpu0'] * 1e3:.0f} and {seconds['cpu1'] * 1e3:.0f} ms"
-            yield f"{name}, {parts}: {alone}; " + ", ".join(
-                f"{s} {ideal_s / seconds[s]:.3f}" for s in ("eft", "dynamic")
-            )
+            yield f"{name}, {parts}: {alone}; {shares}; side by side {_side_by_side(eft, workload) / speed:.2f}"
+
+
+def _side_by_side(rt: Runtime, workload: Workload) -> float:
+    """The sum of the speeds while both devices run whole launches of their own: what the hardware allows."""
+    (step,), tasks = workload.steps, []
+    kernel, arrays = rt.kernel(step.source, step.name), {device.id: workload.copies() for device in rt.devices}
+    for device in ("cpu1", "cpu0", "cpu0", "cpu0"):
+        tasks.append(kernel(step.size, step.local, *workload.arguments(step, arrays[device]), device=device))
+    rt.wait()
+    times = [task.history[0].phases["kernel"].busy_s for task in tasks]
+    return 1 / times[0] + 1 / statistics.median(times[1:])
