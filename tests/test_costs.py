@@ -1,5 +1,6 @@
 """The cost model and its file."""
 
+import contextlib
 import sqlite3
 import subprocess
 import sys
@@ -105,6 +106,18 @@ def test_a_damaged_file_is_set_aside_and_a_later_version_left_alone(path):
     observe(launch, "gpu0", 0.5)
     model.save()
     assert not launch.measured("cpu0") and path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage", ["items = 9e999", "operations = 9e999", "seconds = 'x'", "group_items = CAST(x'ff' AS TEXT)"]
+)
+def test_garbled_rows_cost_only_time(path, damage):
+    model, launch = timing(path)
+    observe(launch, "cpu0", 0.5)
+    model.save()
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"UPDATE samples SET {damage}")
+    assert not timing(path)[1].measured("cpu0")
 
 
 def test_a_run_supplies_the_class_of_the_next(tandem, tmp_path, monkeypatch):

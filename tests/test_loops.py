@@ -57,9 +57,15 @@ def test_nested_loops_and_saving(tandem, job):
     }
     _, found = run(tandem, job({"repeat": 4, "index": "outer", "kernels": [inner]}, outputs=["u"]))
     amounts = [i for outer in range(4) for i in range(outer + 1)]
-    assert found.keys() == {"u", "u@000003", "u@000005", "u@000008", "u@000010"}
+    assert found.keys() == {"u", "u@000002", "u@000004", "u@000006", "u@000008", "u@000010"}
     for name, array in found.items():
         np.testing.assert_array_equal(array, stepped(*amounts[: int(name.partition("@")[2] or 10)]))
+
+
+def test_a_kernel_that_only_a_middle_iteration_launches_has_outputs_too(tandem, job):
+    inner = {"repeat": "outer % 2", "index": "i", "kernels": [STEP]}
+    _, found = run(tandem, job({"repeat": 3, "index": "outer", "kernels": [inner]}))
+    np.testing.assert_array_equal(found["v"], stepped(0))
 
 
 def test_three_names_rotate(tandem, job):

@@ -89,7 +89,14 @@ def test_a_graph_passes_buffers_on_whatever_its_order(tandem, graph, tmp_path):
     result = tandem("run", path, "--set", "m=128", "--standin-gpu", "--verify", "--out", tmp_path / "out")
     assert result.status == 0, result.err
     found = {file.stem: np.load(file).tolist() for file in (tmp_path / "out").iterdir()}
-    assert found == {f"{index}_add_arg1": [value] * 128 for index, value in enumerate((65, 66, 131))}
+    assert found == {f"{index}_add_arg1": [value] * 128 for index, value in ((0, 65), (3, 66), (7, 131))}
+
+
+def test_depends_orders_kernels_that_share_nothing(tandem, graph):
+    path = graph(node(0, partition=0, symbolicVariables={"m": 1 << 20, "half": 1}), node(1, depends=[0], partition=10))
+    for select in ("baseline", "eft", "eft"):
+        rows = tandem("run", path, "--standin-gpu", "--select", select, "--json").json["history"]
+        assert max(row["end_s"] for row in rows if row["task"] == 0) <= rows[-1]["start_s"] and rows[-1]["task"] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Arrays that stay on the devices, direct launches, and replay."""
 
 import gc
+import signal
 import threading
 import time
 import tracemalloc
@@ -14,7 +15,7 @@ from runtime import InputError, RunError, Runtime
 from runtime.api import routing
 from runtime.api.task import DirectTask
 from runtime.devices import stream
-from schedulers import spread
+from schedulers import WakeAt, spread
 from tests.conftest import ROOT
 
 SOURCE = """
@@ -170,6 +171,8 @@ def test_a_launch_that_the_driver_refuses_fails_alone(eft, add, monkeypatch):
         with pytest.raises(RunError, match=r"\(add\) failed .* no room"):
             look()
     assert before[-1].result() is None and set(good.numpy()) == {5}
+    with pytest.raises(RunError, match="no room"):
+        add(bad, ints()).result()
     add(good, bad)
     assert set(bad.numpy()) == {6}
 
@@ -239,3 +242,92 @@ def test_a_long_lived_runtime_does_not_grow(select, monkeypatch):
             sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
     assert sizes[2] - sizes[1] < 150_000
+
+
+@pytest.mark.parametrize(
+    ("body", "call"),
+    [
+        ("for (int j = 0; j < at; j++) a[j * 16 + get_global_id(0)] += 1;", lambda turn: (16, turn)),
+        ("a[at * at * 4 + get_global_id(0)] = 1;", lambda turn: (16, turn)),
+        ("a[get_global_size(0) - at + get_global_id(0)] = 1;", lambda turn: (500 - 2 * turn, 2 * turn)),
+    ],
+)
+def test_a_sweep_never_writes_outside_its_array(eft, add, body, call):
+    kernel = eft.kernel(f"__kernel void k(__global int *a, long at) {{ {body} }}", "k")
+    memory = np.zeros(3 * 4096, np.int32)
+    array = memory[4096:8192]
+    with pytest.raises(InputError, match="out of bounds"):
+        for turn in range(400):
+            size, at = call(turn)
+            kernel(size, 2, array, at, device=add.device)
+    eft.wait()
+    assert not memory[:4096].any() and not memory[8192:].any()
+
+
+@pytest.mark.parametrize("select", ["eft", "dynamic"])
+def test_ctrl_c_leaves_the_arrays_and_the_runtime_usable(rt, select):
+    with Runtime(select, standin_gpu=rt.devices[0].standin) as fresh:
+        add, array = fresh.kernel(SOURCE, "add"), ints()
+        add(N, None, array, array, 1, device="gpu").result()
+        for turn in range(20):
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.002 + turn / 3000, signal.raise_signal, [signal.SIGINT]).start()
+                while True:
+                    add(N, None, array, array, 1, device="gpu")
+            fresh.wait()
+            array[:] = 7
+            add(N, None, array, array, 1, device="gpu").result()
+            assert set(array) == {8}
+
+
+@pytest.mark.parametrize("select", ["eft", "dynamic"])
+def test_a_callback_may_launch_and_wait(select):
+    with Runtime(select) as fresh:
+        add, array, seen = fresh.kernel(SOURCE, "add"), fresh.zeros(N, np.int32), Future()
+
+        def then(task):
+            wait([add(N, None, array, array, 10)])
+            seen.set_result(set(array.numpy()))
+
+        for _ in range(5):
+            task = add(N, None, array, array, 1)
+        task.add_done_callback(then)
+        assert seen.result(30) == {15}
+
+
+def test_a_read_only_input_of_an_opaque_kernel_is_read_anew(eft, add):
+    source = "__kernel void k(__global const int *a, __global int *b) { goto end; end: b[0] = a[0]; }"
+    kernel, array, out = eft.kernel(source, "k"), ints(), ints()
+    view = array[:]
+    view.flags.writeable = False
+    for turn in range(1, 9):
+        kernel(1, None, view, out, device=add.device)
+        add(array, array)
+        kernel(1, None, view, out, device=add.device).result()
+        eft.wait()
+        assert out[0] == turn and not view.flags.writeable
+
+
+def test_a_result_is_home_though_a_later_task_writes_around_it():
+    held = threading.Event()
+
+    def first_only(view):
+        task = view.ready[0]
+        return (
+            spread(task, view.devices[:1]) if task.name == "middle" or held.is_set() else [WakeAt(view.now_s + 0.005)]
+        )
+
+    def selector(view):
+        return first_only(view) if submitted.is_set() else [WakeAt(view.now_s + 0.005)]
+
+    source = """__kernel void middle(__global int *a) { a[1] = 1; }
+    __kernel void around(__global int *a) { a[0] = a[2] = 2; }"""
+    submitted, array = threading.Event(), ints()
+    with Runtime(selector, standin_gpu=True) as rt:
+        task = rt.kernel(source, "middle")(1, None, array)
+        rt.kernel(source, "around")(1, None, array)
+        submitted.set()
+        task.result()
+        seen = array[1]
+        held.set()
+    assert seen == 1 and array[:3].tolist() == [2, 1, 2]

@@ -27,6 +27,7 @@ class Array:
         with launcher.common.lock:
             self.datum = datum = launcher.lasting_datum(backing)
             datum.lasting, datum.homeward, datum.blank, datum.pinned = True, False, blank, False
+        launcher.common.conclude_due()
         self.discard = weakref.finalize(self, launcher.common.registry.dead.append, self.datum)
         self.discard.atexit = False
 

@@ -56,7 +56,7 @@ class BoundJob:
         self.samples = [
             (task, step)
             for task, entry in enumerate(job.steps)
-            for step in (samples(entry, {}) if isinstance(entry, Loop) else [entry])
+            for step in (samples(entry, {}, set()) if isinstance(entry, Loop) else [entry])
         ]
         for _, step in self.samples:
             with located(step.place):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from runtime.api.registry import Registry
 from runtime.api.task import Failures, Task
+from runtime.devices.residence import Datum
 from runtime.engine.history import ChunkRecord, History
 from runtime.measure.costs import CostModel, LaunchTiming
 
@@ -21,12 +22,22 @@ class Common:
         self.due: list[tuple[Task, BaseException | None]] = []  # futures to conclude
 
     def conclude_due(self) -> None:
-        """Without the lock, because it runs users' callbacks."""
+        """Without the lock, which the threads that this wakes will want."""
         if self.due:
             with self.lock:
                 due, self.due = self.due, []
             for task, error in due:
                 task.conclude(error)
+
+    def failed_task(self, error: BaseException, written: Sequence[Datum]) -> Task:
+        """For a launch that was not made."""
+        task = Task(self.next_id, self.failures)
+        self.next_id += 1
+        self.failures.add(error)
+        for datum in written:
+            datum.error = error
+        task.conclude(error)
+        return task
 
     def learn(
         self,

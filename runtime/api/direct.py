@@ -13,6 +13,7 @@ from typing import Any
 from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
+from runtime.api.interrupts import Uninterrupted
 from runtime.api.lease import Lease, Lent, lent_by
 from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route
@@ -69,9 +70,10 @@ class Direct:
         """None if the launch needs the usual checks after all."""
         if self.budget <= 0 or known.stream is not self.stream:
             return None
-        if known.era is not self.era and not self._lease.renew(known.lent, args):
-            return None
-        return self._launch(known, tokens)
+        if known.era is self.era:
+            return self._launch(known, tokens)
+        with Uninterrupted():
+            return self._launch(known, tokens) if self._lease.renew(known.lent, args) else None
 
     def reshaped(self, known: Known, tokens: Tokens, grid: Grid) -> Task | None:
         """A launch that has claimed its whole arrays, again with other sizes and indices."""
@@ -142,6 +144,7 @@ class Direct:
         """Takes over the hold on the request's arrays. A `sweep` claims them whole."""
         stream, lent = self._stream_for(request, route), lent_by(request)
         self._lease.adopt(request)
+        key = key if request.repeatable else None
         known = self.known.get(key)
         if sweep or not (known and known.lent == lent):
             launch, shape = request.launch, request.shape
@@ -259,15 +262,9 @@ class Direct:
 
     def _failed(self, known: Known, error: Exception) -> Task:
         """The launch could not be made. Those before it are not affected."""
-        common = self._common
         self.close()
-        task = Task(common.next_id, common.failures)
-        common.next_id += 1
-        common.failures.add(explained := failure(task.id, known.row.kernel, known.stream.device.id, error))
-        for datum, claim in known.step.claims:
-            datum.error = explained if claim.written else datum.error
-        task.conclude(explained)
-        return task
+        explained = failure(self._common.next_id, known.row.kernel, known.stream.device.id, error)
+        return self._common.failed_task(explained, [datum for datum, claim in known.step.claims if claim.written])
 
     def _abandon(self, error: Exception) -> None:
         """The device failed, and there is no telling in which launch."""

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +21,8 @@ from runtime.engine.history import ChunkRecord
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
 from runtime.errors import RunError
 from runtime.measure.costs import KernelCosts
-from runtime.plan.validity import Ranges, Validity, without
+from runtime.plan.layout import Layout
+from runtime.plan.validity import Validity, spanned, without
 
 _SAVE_EVERY_S = 10
 
@@ -33,9 +34,13 @@ class _Pending:
     work: Work
 
 
-def _supersede(operand: Operand, written: Ranges, later: Ranges) -> None:
-    """A result need not go to the host if a later task may write over all of it."""
-    operand.homeward &= bool(without(written, later))
+def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, later_storage: int) -> None:
+    """A result need not go to the host if a later task writes the same elements again."""
+    overwritten = spanned(box for box in later.use(later.grid.whole)[later_storage].overwritten if not box.steps)
+    if (layout, storage) == (later, later_storage) or not without(
+        layout.claims(layout.grid.whole)[storage].written, overwritten
+    ):
+        operand.homeward = False
 
 
 class Dispatcher:
@@ -67,7 +72,7 @@ class Dispatcher:
         return tasks
 
     def _enter(self, task: Task, request: Request) -> Submission:
-        work, spans = request.work(), []
+        work, spans, request.started = request.work(), list(request.ties), True
         self._pending[task.id], self._futures[task.id] = _Pending(task, request, work), task
         self.repeats[request.shape.costs] += 1
         for index, claim in request.claims.items():
@@ -78,8 +83,8 @@ class Dispatcher:
             datum.writers += bool(claim.written)
             if claim.written and index < len(work.operands):
                 if datum.last_writer:
-                    datum.last_writer(claim.written)
-                datum.last_writer = partial(_supersede, work.operands[index], claim.written)
+                    datum.last_writer(request.launch.layout, index)
+                datum.last_writer = partial(_supersede, work.operands[index], request.launch.layout, index)
             if datum.nbytes:
                 spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
         shape, able = request.shape, frozenset(request.able)
@@ -114,7 +119,9 @@ class Dispatcher:
                 self._finish(instruction)
             elif isinstance(instruction, schedulers.Placement):
                 self._placed[instruction.device.id] += 1
-                self._workers[instruction.device.id].submit(self._run, instruction)
+                self._workers[instruction.device.id].submit(
+                    self._run, instruction, self._engine.waits(instruction.task.id)
+                )
             else:
                 timer = threading.Timer(instruction.time_s - now_s, self._notify, [Woken()])
                 timer.daemon = True
@@ -124,7 +131,7 @@ class Dispatcher:
             self._saved_s = now_s
             self._common.costs.save()
 
-    def _run(self, placement: schedulers.Placement) -> None:
+    def _run(self, placement: schedulers.Placement, ahead: bool) -> None:
         pending = self._pending[placement.task.id]
         request, done = pending.request, partial(self._landed, placement, self._company(placement))
         if error := self._cancelled or self._engine.failure(placement.task.id):
@@ -132,7 +139,7 @@ class Dispatcher:
             return
         chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
         homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
-        order = Order(placement.task.id, request.launch, chunk, request.data, homeward)
+        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead)
         execute(self._devices[placement.device.id], order, done)
 
     def _company(self, placement: schedulers.Placement) -> tuple[bool, bool]:
@@ -178,6 +185,6 @@ class Dispatcher:
             error = error or problem
         if error:
             self._common.failures.add(error)
-        pending.task.add_done_callback(lambda _: self._futures.pop(finished.task.id))
+        Future.add_done_callback(pending.task, lambda _: self._futures.pop(finished.task.id))
         self._common.due.append((pending.task, error))
         self.changed.notify_all()

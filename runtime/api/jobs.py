@@ -19,6 +19,7 @@ from runtime.api.runtime import Runtime
 from runtime.api.task import Task
 from runtime.api.verify import Comparison, compare
 from runtime.devices.pinning import LEAST_LOCKED_BYTES
+from runtime.engine.dependencies import Span
 from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError, located
 from runtime.job.loops import Snapshot, saved_buffers, swaps
@@ -113,6 +114,11 @@ class _Run:
             with located(step.place):
                 requests.append((task, self._bound.request(step, self._named)))
                 self._launcher.check(requests[-1][1])
+        by_entry = dict(requests)
+        for task, step in self._bound.samples:
+            for leader in step.after:
+                by_entry[leader].ties += (Span(-leader - 2, -leader - 1, True),)
+                by_entry[task].ties += (Span(-leader - 2, -leader - 1, False),)
         return requests
 
     def prepare(self, requests: Sequence[tuple[int, Request]]) -> None:

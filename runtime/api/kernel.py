@@ -168,6 +168,7 @@ class Kernel:
         grid = make_grid(summary, size, local, offset, self._largest_group)
         args = check_arguments(summary, given)
         extents, local_bytes, images, lent, lasting = [], [], {}, [], list[object]()
+        repeatable = True
         for index, arg in enumerate(args):
             if isinstance(arg, Array):
                 if arg.launcher is not self._launcher:
@@ -178,10 +179,9 @@ class Kernel:
             elif isinstance(arg, np.ndarray):
                 if not summary.understood and summary.params[index].const and not self._loans.writeable(arg):
                     # Such a kernel is taken to write every buffer. Let that not bar a read-only `const` one.
-                    lasting.append(arg)
-                    args[index] = arg = arg.copy()
+                    args[index], repeatable = (arg := arg.copy()), False
                 extents.append(Extent(index, arg.ctypes.data, arg.nbytes))
-                lent.append((arg, reference or summary.writes(index)))
+                lent.append((arg, not summary.params[index].const and summary.writes(index)))
                 if summary.params[index].kind == "image":
                     images[index] = window(extents[-1].address, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             elif isinstance(arg, LocalMemory):
@@ -190,7 +190,7 @@ class Kernel:
         shape, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
         launch = Launch(self._source, shape.layout, tuple(args), addresses, alignments, images, reference)
         pin = device and str(device).lower()
-        return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting)
+        return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting, repeatable=repeatable)
 
     def _place(
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool

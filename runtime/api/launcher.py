@@ -14,6 +14,7 @@ from runtime.api.blocks import Episode
 from runtime.api.common import Common
 from runtime.api.direct import Direct
 from runtime.api.dispatcher import Dispatcher
+from runtime.api.interrupts import Uninterrupted
 from runtime.api.recording import Recording
 from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route, Router
@@ -62,42 +63,53 @@ class Launcher:
         common = self.common
         self.check(request)
         try:
-            with common.lock:
+            with common.lock, Uninterrupted():
                 common.registry.bury()
                 common.registry.hold(request)
                 if any(datum.overlaps for datum in request.data):  # perhaps only with arrays that are gone
                     self.direct.close()
+                if failed := self._inherited_failure(request):
+                    return failed
                 usual = self._dispatcher.idle and not (self.closed or self._rolled(key, request))
                 if usual and (route := self._router.known_route(request)) and self._may_join(request, route):
                     return self.direct.first(request, route, key, tokens, sweep)
-            try:
-                self.prepare([request])
-                admission.require_device(request, self.devices)
-                if common.costs.frozen:
-                    self._dispatcher.drain()
-            except BaseException:
-                with common.lock:
-                    common.registry.release(request)
-                raise
+            self.prepare([request])
+            admission.require_device(request, self.devices)
+            if common.costs.frozen:
+                self._dispatcher.drain()
             with common.lock:
                 self._wait_out_a_loop(request)
-                route = self._router.new_route(request) if self._dispatcher.idle and not self.closed else None
-                if route and self._may_join(request, route):
-                    return self.direct.first(request, route, key, tokens, sweep)
-                return self._submit([request])[0]
+                with Uninterrupted():
+                    route = self._router.new_route(request) if self._dispatcher.idle and not self.closed else None
+                    if route and self._may_join(request, route):
+                        return self.direct.first(request, route, key, tokens, sweep)
+                    return self._submit([request])[0]
         finally:
+            if request.data and not request.started:
+                with common.lock, Uninterrupted():
+                    common.registry.release(request)
             common.conclude_due()
 
     def submit(self, requests: Sequence[Request]) -> list[Task]:
         """Prepared requests, through the engine, all at once."""
         if self.common.costs.frozen:
             self._dispatcher.drain()
-        with self.common.lock:
+        with self.common.lock, Uninterrupted():
+            self.check_open()
             for request in requests:
                 self.common.registry.hold(request)
             tasks = self._submit(requests)
         self.common.conclude_due()
         return tasks
+
+    def _inherited_failure(self, request: Request) -> Task | None:
+        """A launch fails if it reads a lasting array that a failure has left undefined."""
+        for index, datum in enumerate(request.data):
+            if datum.error and datum.lasting and request.claims[index].needed:
+                claims = [(each, request.claims[n]) for n, each in enumerate(request.data)]
+                self.direct.close()
+                return self.common.failed_task(datum.error, [each for each, claim in claims if claim.written])
+        return None
 
     @contextmanager
     def holding(self, requests: list[Request]) -> Iterator[list[Request]]:
@@ -130,10 +142,7 @@ class Launcher:
         return self._router.policy == "earliest" and self._router.total_s(requests) < TINY_S + _TASK_S * len(requests)
 
     def _submit(self, requests: Sequence[Request]) -> list[Task]:
-        if self.closed:  # by another thread, during the builds
-            for request in requests:
-                self.common.registry.release(request)
-            self.check_open()
+        self.check_open()  # another thread may have closed it during the builds
         self.direct.interrupt()
         return self._dispatcher.submit(requests)
 
@@ -211,11 +220,15 @@ class Launcher:
         self.leave()
 
     def leave(self) -> None:
-        with self.common.lock:
-            self.direct.close()
-            self.common.registry.bury()
-            self.common.costs.save()
+        """Let go of all that no task or live array needs, and save the timings."""
+        with self.common.lock, Uninterrupted():
+            self._tidy()
         self.common.conclude_due()
+
+    def _tidy(self) -> None:
+        self.direct.close()
+        self.common.registry.bury()
+        self.common.costs.save()
 
     def _watch(self) -> None:
         if not self._watcher:
@@ -239,7 +252,7 @@ class Launcher:
                 with common.lock:
                     if not direct.block:
                         self._watcher = None
-                        self.leave()
+                        self._tidy()
                         return
 
 

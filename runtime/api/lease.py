@@ -21,6 +21,7 @@ class Lent(NamedTuple):
     param: int
     datum: Datum
     written: bool
+    const: bool
     description: tuple[object, ...]
 
 
@@ -31,7 +32,7 @@ def _describe(array: NDArray[Any]) -> tuple[object, ...]:
 def lent_by(request: Request) -> list[Lent]:
     launch, summary = request.launch, request.launch.layout.summary
     return [
-        Lent(param, datum, summary.writes(param), _describe(array))
+        Lent(param, datum, summary.writes(param), summary.params[param].const, _describe(array))
         for param, binding in launch.layout.bindings.items()
         if not (datum := request.data[binding.storage]).lasting and isinstance(array := launch.args[param], np.ndarray)
     ]
@@ -48,6 +49,7 @@ class Lease:
 
     def adopt(self, request: Request) -> None:
         """Take over its hold."""
+        request.started = True
         for datum in request.data:
             if datum in self.data:
                 datum.holders -= 1
@@ -61,14 +63,14 @@ class Lease:
     def renew(self, lent: Sequence[Lent], args: Sequence[Any]) -> bool:
         """Borrow the arrays again, if they are as they were."""
         loans, arrays = self._registry.loans, []
-        for param, datum, written, description in lent:
+        for param, datum, written, const, description in lent:
             array = args[param]
             if not isinstance(array, np.ndarray) or _describe(array) != description or datum.overlaps or datum.lasting:
                 return False
             if written and not loans.writeable(array):
                 return False
-            arrays.append((array, written))
-        for param, datum, _, _ in lent:
+            arrays.append((array, written and not const))
+        for param, datum, _, _, _ in lent:
             if datum.owner is None:
                 self._registry.attach(datum, args[param])
         self._episode.append(arrays)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from runtime.access.boxes import Region, total_bytes
 from runtime.access.grid import items
 from runtime.devices.residence import Datum
+from runtime.engine.dependencies import Span
 from runtime.engine.estimates import Operand, Part, Work
 from runtime.measure.costs import KernelCosts, LaunchTiming
 from runtime.measure.guess import Size
@@ -69,6 +70,9 @@ class Request:
     kept_alive: list[object]  # the other arrays, whose ids must not come to stand for new ones
     able: tuple[str, ...] = ()  # the devices that it is built for
     effective_class: tuple[int, str] = (0, "")  # and why, if the selector may look at it
+    repeatable: bool = True  # the same call again may skip the checks
+    ties: tuple[Span, ...] = ()  # made-up memory that orders it with tasks that it shares nothing with
+    started: bool = False  # the engine or a stream has taken over the hold on its arrays
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images
     borrowed: list[NDArray[Any]] = field(default_factory=list)
@@ -111,4 +115,5 @@ class Request:
             )
             for datum, (read, written) in zip(self.data, self.shape.parts, strict=False)
         ]
-        return Work(operands, self.shape.timing, bool(self.launch.images) or any(d.overlaps for d in self.data))
+        tied = any(not span.written for span in self.ties)
+        return Work(operands, self.shape.timing, tied or bool(self.launch.images) or any(d.overlaps for d in self.data))

@@ -7,6 +7,7 @@ whole arrays, and their bounds are checked for a range of values at a time.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from runtime.access.evaluate import Scalars
 from runtime.access.footprint import Footprint
 from runtime.access.grid import Grid
 from runtime.access.linear import Bounds
@@ -18,8 +19,14 @@ _MOST_RANGES = 32
 
 
 class _Cleared(NamedTuple):
-    grid: Grid  # and any smaller one
+    least: Grid
+    most: Grid
     values: list[tuple[int, int, int]]  # a parameter, and its least and greatest
+
+    def spans(self, grid: Grid) -> bool:
+        if grid[1:] != self.most[1:] or len(grid.size) != len(self.most.size):
+            return False
+        return all(a <= b <= c for a, b, c in zip(self.least.size, grid.size, self.most.size, strict=True))
 
 
 class Sweep:
@@ -35,11 +42,9 @@ class Sweep:
     def is_clear(self, grid: Grid, tokens: Tokens) -> bool:
         """Whether no access is certain to be out of bounds. False means only that this could not be shown."""
         last, self._last = self._last, (grid, tokens)
-        for most, values in self._cleared:
-            if most is grid or (
-                most[1:] == grid[1:] and len(most.size) == len(grid.size) and all(map(int.__ge__, most.size, grid.size))
-            ):
-                for index, low, high in values:
+        for cleared in self._cleared:
+            if cleared.least == cleared.most == grid or cleared.spans(grid):
+                for index, low, high in cleared.values:
                     if not low <= int.from_bytes(tokens[index], "little", signed=self._indices[index]) <= high:
                         break
                 else:
@@ -55,18 +60,24 @@ class Sweep:
         return False
 
     def _clears(self, grid: Grid, tokens: Tokens, last_grid: Grid, last_tokens: Tokens) -> bool:
-        """Check the launches that would come next if the loop went on as it just has."""
-        spreads: dict[int, Bounds] = {}
+        """Check the launches that would come next if the loop went on as it just has.
+
+        They are checked all together, which misses indices that are not linear, and then each end by itself.
+        """
+        near = {index: token for index, token in enumerate(tokens) if isinstance(token, bytes)}
+        far, spreads = dict(near), dict[int, Bounds]()
         for index, signed in self._indices.items():
             now, before = (int.from_bytes(each[index], "little", signed=signed) for each in (tokens, last_tokens))
-            least = -(1 << 8 * len(tokens[index]) - 1) * signed
-            far = min(max(now + (now - before) * self._reach, least), least + (1 << 8 * len(tokens[index])) - 1)
-            spreads[index] = min(now, far), max(now, far)
-        pairs = zip(grid.size, last_grid.size, strict=True)
-        most = grid._replace(size=tuple(now + max(0, now - before) * self._reach for now, before in pairs))
-        scalars = {index: token for index, token in enumerate(tokens) if isinstance(token, bytes)}
-        if Footprint(self._summary, most, scalars | spreads, self.sizes).overrun():
+            least = -(1 << 8 * len(near[index]) - 1) * signed
+            then = min(max(now + (now - before) * self._reach, least), least + (1 << 8 * len(near[index])) - 1)
+            far[index] = then.to_bytes(len(near[index]), "little", signed=signed)
+            spreads[index] = min(now, then), max(now, then)
+        steps = zip(grid.size, last_grid.size, grid.local or (1,) * len(grid.size), strict=True)
+        ends = [sorted((now, max(width, now + (now - before) * self._reach))) for now, before, width in steps]
+        smallest, largest = (grid._replace(size=size) for size in zip(*ends, strict=True))
+        cases: list[tuple[Grid, Scalars]] = [(each, values) for each in {smallest, largest} for values in (far, near)]
+        if any(Footprint(self._summary, *case, self.sizes).overrun() for case in (*cases, (largest, near | spreads))):
             return False
-        cleared = _Cleared(grid if most == grid else most, [(index, *ends) for index, ends in spreads.items()])
+        cleared = _Cleared(smallest, largest, [(index, *bounds) for index, bounds in spreads.items()])
         self._cleared = [cleared, *self._cleared[: _MOST_RANGES - 1]]
         return True

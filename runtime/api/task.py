@@ -1,14 +1,16 @@
 """What a call of a kernel returns."""
 
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from runtime.engine.history import KEPT_RECORDS, ChunkRecord
 
 if TYPE_CHECKING:
     from runtime.api.blocks import Block
+
+_callbacks = ThreadPoolExecutor(1, "tandem-callbacks")
 
 
 class Failures:
@@ -47,6 +49,20 @@ class Task(Future[None]):
     def result(self, timeout: float | None = None) -> None:
         if error := self.exception(timeout):
             self._failures.raise_seen(error)
+
+    def add_done_callback(self, fn: Callable[[Future[None]], object]) -> None:
+        """It runs in a thread that no task depends on, so it may launch and wait."""
+        caller = threading.get_ident()
+
+        def call(task: Future[None]) -> None:
+            if adding and threading.get_ident() == caller:
+                fn(task)
+            else:
+                _callbacks.submit(Future.add_done_callback, task, fn)
+
+        adding = True
+        super().add_done_callback(call)
+        adding = False
 
     def conclude(self, error: BaseException | None) -> None:
         if error:

@@ -47,9 +47,9 @@ def selector_options(args: argparse.Namespace) -> dict[str, object]:
     return options
 
 
-def positive(text: str) -> float:
-    if not re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text) or not float(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number such as 12.5")
+def decimal(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 12.5")
     return float(text)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runtime.cli.examples import job_path
-from runtime.cli.options import add_job_options, add_selector_options, natural, positive, selector_options
+from runtime.cli.options import add_job_options, add_selector_options, decimal, natural, selector_options
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("job", nargs="?", metavar="JOB", help="as for run; without one, random layered graphs")
     add("--machine", default="gpu:4,cpu:2", metavar="LIST", help="its devices (default gpu:4,cpu:2)")
-    add("--bus", type=positive, default=25, metavar="GB/S", help="each GPU's speed to and from the host (default 25)")
+    add("--bus", type=decimal, default=25, metavar="GB/S", help="each GPU's speed to and from the host (default 25)")
     add("--select", default=_ALL, metavar="LIST", help=f"selectors, named as for run, or heft (default {_ALL})")
     add_selector_options(parser, "an option of the first selector")
     add_job_options(parser)
@@ -30,7 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--graphs", type=natural, default=10, metavar="N", help="how many random graphs (default 10)")
     add("--seed", type=natural, default=0, help="of the first random graph (default 0)")
     add("--whole", action="store_true", help="let no kernel be split")
-    add("--noise", type=positive, default=0, metavar="SHARE", help="how far true kernel times stray from estimates")
+    add("--noise", type=decimal, default=0, metavar="SHARE", help="how far true kernel times stray from estimates")
     add("--json", action="store_true", help="print JSON, with every graph's makespans")
 
 
@@ -39,6 +39,10 @@ def execute(args: argparse.Namespace) -> int:
     from runtime.simulate.model import Machine
 
     machine, names = Machine.parse(args.machine, args.bus * 1e9), [name.strip() for name in args.select.split(",")]
+    if not args.bus:
+        raise InputError("--bus must be more than 0")
+    if args.select_option and names[0] == "heft":
+        raise InputError("heft has no options")
     if args.noise > 2:
         raise InputError(f"--noise is a share such as 0.2, and at most 2, not {args.noise:g}")
     graphs, note = _graphs(args)

@@ -39,6 +39,7 @@ class Order(NamedTuple):
     chunk: Chunk
     data: Sequence[Datum]  # the storages, then the images
     homeward: frozenset[int]  # the storages whose results must reach host memory
+    ahead: bool  # it is queued behind a task that it depends on
 
 
 Done = Callable[[list[ChunkRecord], BaseException | None], None]
@@ -96,6 +97,7 @@ class _Run:
         for datum, param in zip(order.data[len(self._launch.addresses) :], self._launch.images, strict=True):
             everything = ((0, datum.nbytes),)
             datum.claim_at_home(Claim(everything, everything if self._launch.layout.summary.writes(param) else ()))
+        self._queued = bool(resources.landed and not resources.landed.done())
         limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
         stages = plan_stages(self._launch.layout, order.chunk, limits)
         self._holdings = holdings = Holdings(resources, order.task, self._launch.layout, order.chunk, order.data)
@@ -233,7 +235,7 @@ class _Run:
             holdings.distrust()
             done([], failure(self._order.task, self._launch.layout.summary.name, self._device.id, error))
         else:
-            self._resources.landed_s = max([record.end_s for record in records])
+            self._resources.landed_s = max(self._resources.landed_s, *[record.end_s for record in records])
             done(records, None)
 
     def _record(self, flight: _Flight) -> ChunkRecord:
@@ -246,7 +248,12 @@ class _Run:
             flight.bytes_out += array.nbytes * summary.writes(index)
         start_s = self._start_s if flight is self._flights[1] else flight.start_s
         timed = phases(flight.events, flight.queued_s, start_s, flight.end_s)
-        start_s = min(max(start_s, self._resources.landed_s), flight.end_s)
+        if self._queued:  # the wait for the device is not part of it
+            start_s = min([phase.start_s for phase in timed.values()])
+        if not flight.bytes_out:
+            flight.end_s = timed["kernel"].end_s
+        if self._order.ahead:
+            start_s = min(max(start_s, self._resources.landed_s), flight.end_s)
         offset, size = launch.layout.grid.extent(flight.piece.chunk)
         moved = (flight.bytes_in, flight.bytes_out)
         return ChunkRecord(

@@ -20,7 +20,7 @@ from runtime.devices.device import Resources
 from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.devices.transfers import Block, staging_pays
 from runtime.engine.estimates import Whereabouts
-from runtime.plan.layout import Claim
+from runtime.plan.layout import Claim, Layout
 from runtime.plan.memory import copy_bytes, window
 from runtime.plan.moves import Mode
 from runtime.plan.validity import HOME, Ranges, length, without
@@ -66,7 +66,7 @@ class Datum(Whereabouts):
         self.homeward = True  # tasks leave their results in host memory
         self.blank = False  # it is all zeros, which need no upload
         self.holders = self.tasks = self.writers = 0  # the last two in the engine
-        self.last_writer: Callable[[Ranges], None] | None = None  # tells it that a later task may write these bytes
+        self.last_writer: Callable[[Layout, int], None] | None = None  # tells it of a later one, and its storage
         self.error: BaseException | None = None  # that has left its contents undefined
         self.last_place = HOME
         self.landing: Landing | None = None
@@ -203,13 +203,13 @@ def _download(mirror: Mirror, target: Bytes, ranges: Ranges, staged: bool) -> No
         job.wait()
 
 
-def make_room(resources: Resources, nbytes: int, spared: Collection[Datum]) -> None:
-    """Evict the copies that have been unused longest, waiting for those still in use."""
+def make_room(resources: Resources, nbytes: int, spared: Collection[Datum], busy: bool = True) -> None:
+    """Evict the copies that have been unused longest; if the device is `busy`, once they are out of use."""
     for datum in () if resources.buffers.has_room(nbytes) else resources.kept.copy():
         if datum not in spared and (mirror := datum.mirrors.get(resources.id)):
-            wait([mirror.used] if mirror.used else [])
+            wait([mirror.used] if busy and mirror.used else [])
             datum.evict(resources.id)
             if resources.buffers.has_room(nbytes):
                 return
-    if resources.landed and not resources.buffers.has_room(nbytes):
+    if busy and resources.landed and not resources.buffers.has_room(nbytes):
         wait([resources.landed])  # for the buffers that chunks under way have borrowed

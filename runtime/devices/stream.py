@@ -99,7 +99,7 @@ class Stream:
         resources, launch = self._resources, step.launch
         if launch:
             if not self._lanes:
-                make_room(resources, self._new_bytes(data := [datum for datum, _ in step.claims]), data)
+                make_room(resources, self._new_bytes(data := [datum for datum, _ in step.claims]), data, busy=False)
             step.lane = self._lane_for(step)
         events: list[Event] = []
         nbytes = 0

@@ -68,7 +68,10 @@ class Board(ReadyTasks):
         return self._estimates[key]
 
     def alone_s(self, task: Task, device: Device) -> float:
-        return cost_of(self.nodes[task.id].work, device.id, self._forecast.links).overlapped_s
+        node = self.nodes[task.id]
+        if device.id not in node.alone_s or not node.devices:
+            node.alone_s[device.id] = cost_of(node.work, device.id, self._forecast.links).overlapped_s
+        return node.alone_s[device.id]
 
     def overrun(self, task: Task) -> float:
         return self.nodes[task.id].work.timing.overrun()

@@ -45,11 +45,16 @@ class Engine:
                 self._board.release(placement.device)
                 node = self._board.nodes[placement.task.id]
                 node.running -= 1
+                node.alone_s.pop(placement.device.id, None)
                 self._settle(node, error)
             case Cancelled(error):
                 self._abandon(error)
         self._schedule()
         return self._out
+
+    def waits(self, task: int) -> bool:
+        """Whether a placed task is queued behind one that it depends on."""
+        return self._board.nodes[task].waits_for > 0
 
     def failure(self, task: int) -> BaseException | None:
         """Why a placed task should not be started after all, such as the failure of one that it is queued behind."""

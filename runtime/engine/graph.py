@@ -22,6 +22,7 @@ class Node:
     leader_devices: Counter[Device] = field(default_factory=Counter)  # where the others are
     patient: bool = False  # it waits for a solitary task
     offered: bool = False
+    alone_s: dict[str, float] = field(default_factory=dict)  # once it is begun, renewed as each device ends a chunk
     placed_s: float = 0
     due_s: float = 0  # when it should end; infinite unless it was placed all at once, on idle devices
     running: int = 0

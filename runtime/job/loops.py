@@ -36,6 +36,10 @@ def _loops(entries: Iterable[object]) -> Iterator[Loop]:
             yield from _loops(entry.body)
 
 
+def _varies(loop: Loop) -> bool:
+    return any(not isinstance(inner.repeat, int) for inner in _loops(loop.body))
+
+
 def saved_buffers(entry: Step | Loop) -> set[str]:
     return {name for loop in _loops([entry]) for name in loop.saved}
 
@@ -51,14 +55,14 @@ def count_launches(entries: Iterable[Step | Loop]) -> int:
     def count(loop: Loop, indices: Indices) -> int:
         nonlocal counted
         times = _times(loop, indices)
-        varies = any(not isinstance(inner.repeat, int) for inner in _loops(loop.body))
+        varies = _varies(loop)
         if (counted := counted + times * varies) > _MOST_COUNTED:
             raise InputError(f"{loop.place}: loops around one whose length varies may run {_MOST_COUNTED:,} times")
         total = 0
         for iteration in range(times if varies else min(1, times)):
             inside = _inside(loop, indices, iteration)
-            total += sum(count(entry, inside) if isinstance(entry, Loop) else 1 for entry in loop.body)
-        if max(times, total := total * (1 if varies else times)) > MOST_LAUNCHES:
+            total += max(1, sum(count(entry, inside) if isinstance(entry, Loop) else 1 for entry in loop.body))
+        if (total := total * (1 if varies else times)) > MOST_LAUNCHES:
             raise InputError(f"{loop.place}: a loop may make at most {MOST_LAUNCHES:,} launches")
         return total
 
@@ -78,19 +82,19 @@ def unroll(loop: Loop, saves: Counter[str], indices: Indices) -> Iterator[Step |
         yield from swapping
         for buffer in loop.saved:
             saves[buffer] += 1
-            if (iteration + 1) % loop.save_every == 0:
+            if saves[buffer] % loop.save_every == 0:
                 yield Snapshot(buffer, f"{buffer}@{saves[buffer]:06}")
 
 
-def samples(loop: Loop, indices: Indices) -> Iterator[Step]:
-    """The steps of the first and last iterations."""
+def samples(loop: Loop, indices: Indices, seen: set[int], ends: bool = True) -> Iterator[Step]:
+    """Each step as first launched, and as in the first and last iterations. `seen` collects their ids."""
     times = _times(loop, indices)
-    for turn, iteration in enumerate(sorted({0, times - 1} if loop.index else {0}) if times else ()):
-        inside = _inside(loop, indices, iteration)
+    edges = sorted({0, times - 1} if loop.index else {0}) if times else []
+    for iteration in range(times) if _varies(loop) else edges:
+        inside, at_end = _inside(loop, indices, iteration), ends and iteration in edges
         for entry in loop.body:
             if isinstance(entry, Loop):
-                yield from samples(entry, inside)
-            elif not isinstance(entry, Step):
-                yield entry(inside)
-            elif not turn:
-                yield entry
+                yield from samples(entry, inside, seen, at_end)
+            elif id(entry) not in seen or (at_end and not isinstance(entry, Step)):
+                seen.add(id(entry))
+                yield entry if isinstance(entry, Step) else entry(inside)

@@ -69,6 +69,7 @@ class Step:
     options: str | tuple[str, ...] = ""
     partition: int | None = None
     device: str | None = None
+    after: tuple[int, ...] = ()  # earlier steps of the job that it must follow, though it shares no buffer with them
 
 
 Indices: TypeAlias = Mapping[str, int]  # of the enclosing loops

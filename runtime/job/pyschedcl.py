@@ -6,6 +6,7 @@ Their `break` flags and buffer directions are not trusted: they only say which b
 import contextlib
 import graphlib
 import heapq
+import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -83,6 +84,8 @@ def read_specs(path: Path, document: object, settings: Mapping[str, str], search
             spec = convert(entry, _Spec)
             if specs.setdefault(id := str(index if spec.id is None else spec.id), spec) is not spec:
                 raise InputError(f"id {id} is given twice")
+            if not re.fullmatch(r"[\w-]{1,60}", id):  # it becomes part of a file's name under --out
+                raise InputError("an id is up to 60 letters, digits, _ and -")
     if not specs:
         raise InputError("it lists no kernels")
     declared = {"dataset": DEFAULT_DATASET, "partition": 0}
@@ -93,7 +96,7 @@ def read_specs(path: Path, document: object, settings: Mapping[str, str], search
     for id in _in_order(specs) if graph else specs:
         spec = specs[id]
         partition = whole_number(given["partition"], 0) if "partition" in settings else spec.partition
-        place, prefix = (f"id {id} ({spec.name})", f"{len(steps)}_{spec.name}") if graph else (spec.name, spec.name)
+        place, prefix = (f"id {id} ({spec.name})", f"{id}_{spec.name}") if graph else (spec.name, spec.name)
         with located(place) if graph else contextlib.nullcontext():
             params = _params(spec, partition, given["dataset"], {name: given[name] for name in settings})
             step = replace(_step(spec, path, search, place, prefix, params, buffers), partition=partition)
@@ -136,7 +139,9 @@ def _linked(spec: _Spec, step: Step, earlier: Mapping[str, Step], buffers: dict[
                 if own.dtype != shared.dtype:
                     raise InputError(f"it is {own.dtype}, but comes from a buffer of {shared.dtype}")
                 buffers[theirs.name], args[entry.pos] = replace(shared, shape=max(own.shape, shared.shape)), theirs
-    return replace(step, args=tuple(args))
+    only_ordered = set(map(str, spec.depends)) - {str(each.producer.kernel) for each in spec.buffers if each.producer}
+    after = tuple(position for position, id in enumerate(earlier if only_ordered else ()) if id in only_ordered)
+    return replace(step, args=tuple(args), after=after)
 
 
 def _params(spec: _Spec, partition: int | None, dataset: Number, settings: Mapping[str, Number]) -> dict[str, Number]:
@@ -197,7 +202,8 @@ def _step(
                 raise InputError("it is given twice")
             dtype, lanes = _type(entry.type)
             if isinstance(entry, _Variable):
-                values = [int(v) if dtype.kind in "iu" else v for v in evaluate_all(entry.value, params, _FUNCTIONS)]
+                values = evaluate_all(entry.value, params, _FUNCTIONS)
+                values = [int(v) if dtype.kind in "iu" and math.isfinite(v) else v for v in values]
                 args[entry.pos] = values[0] if lanes == 1 and len(values) == 1 else values
                 continue
             count = whole_number(evaluate(entry.size, params, _FUNCTIONS), 0) * (4 if lanes == 3 else lanes)

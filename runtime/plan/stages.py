@@ -11,6 +11,7 @@ DIRECT_BYTES = 8 << 20  # up to here the driver's own copy of ordinary memory is
 MOST_PIECES = 16
 LEAST_PIECE_BYTES = 12 << 20
 _LEAST_PIECE_ITEMS = 1 << 15  # fewer would leave a GPU partly idle
+_MOST_UNEVEN = 1.5
 _MOST_EXTRA_TRAFFIC = 0.03  # from halos that neighbouring pieces both upload
 
 
@@ -85,6 +86,11 @@ def _fits(stage: Stage, limits: Limits) -> bool:
     return peak <= limits.memory_bytes and all(move.held.width <= limits.largest_allocation for move in moves)
 
 
+def _entangled(layout: Layout, chunk: Chunk, move: Move) -> bool:
+    """Whether downloading a piece's part of a kept storage could catch another piece's writes half done."""
+    return move.mode is Mode.KEEP and bool(move.download) and layout.must_merge(chunk, move.storage)
+
+
 def _sample(layout: Layout, whole: Piece, limits: Limits, count: int, lanes: int) -> Stage:
     """The stage with `count` pieces, of which only the middle one is worked out."""
     middle = _piece(layout, layout.part(whole.chunk, layout.dim, count // 2, count), limits)
@@ -92,7 +98,8 @@ def _sample(layout: Layout, whole: Piece, limits: Limits, count: int, lanes: int
     shared = tuple(
         all_
         for all_, one in pairs
-        if (all_.mode is Mode.KEEP or not all_.download) and 4 * one.traffic > 3 * all_.traffic
+        if ((all_.mode is Mode.KEEP or not all_.download) and 4 * one.traffic > 3 * all_.traffic)
+        or _entangled(layout, middle.chunk, one)
     )
     return Stage((_piece(layout, middle.chunk, limits, shared),), shared, lanes)
 
@@ -121,17 +128,15 @@ def _overlapped(layout: Layout, whole: Piece, limits: Limits) -> Stage | None:
         # Scaled by work-items, because the middle piece may be a little larger or smaller than the rest.
         own = sum(move.traffic for move in sample.pieces[0].moves) * items(whole.chunk) / items(sample.pieces[0].chunk)
         if 2 * own >= count * LEAST_PIECE_BYTES and shared + own <= allowed:
-            stage = _filled(layout, whole, limits, count, sample)
-            if stage is None:
+            first = _piece(layout, layout.part(whole.chunk, layout.dim, 0, count), limits, sample.shared)
+            # Working out every piece takes milliseconds, which pieces of unlike shapes would not repay.
+            if sum(move.traffic for move in first.moves) * count > _MOST_UNEVEN * own:
                 return None
-            moves = [move for piece in stage.pieces for move in piece.moves]
-            merges = any(
-                move.mode is Mode.MERGE
-                or (move.mode is Mode.KEEP and move.download and layout.must_merge(chunk, move.storage))
-                for chunk, own_moves in stage.pieces
-                for move in own_moves
-            )
-            if not merges and shared + sum(move.traffic for move in moves) <= allowed:
+            if not (stage := _filled(layout, whole, limits, count, sample)):
+                return None
+            moves = [(chunk, move) for chunk, each in stage.pieces for move in each]
+            sound = not any(move.mode is Mode.MERGE or _entangled(layout, chunk, move) for chunk, move in moves)
+            if sound and shared + sum(move.traffic for _, move in moves) <= allowed:
                 return stage
         count = count * 2 // 3
     return None

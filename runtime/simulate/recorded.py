@@ -85,6 +85,8 @@ def job_graph(rt: Runtime, job: Job, costs: Costs) -> tuple[Graph, Counter[str]]
         names = {step.name for step in steps}
         if unknown := sorted({name for name, _ in costs.launch_s} - names):
             raise InputError(f"the costs name {unknown[0]}, but its kernels are {', '.join(sorted(names))}")
+        if costs.item_s and names.isdisjoint(name for name, _ in costs.item_s):
+            raise InputError(f"the dump has none of its kernels, which are {', '.join(sorted(names))}")
         if not steps:
             raise InputError("it launches no kernels")
     due = {numbers[id(named[name])] for name in bound.outputs}
