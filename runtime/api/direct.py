@@ -58,6 +58,8 @@ class Direct:
         self._lease = Lease(common.registry)
         self._previous: tuple[Block, list[Event]] | None = None
         self._block_beats = self._first_bytes = self._settled_steps = 0
+        self._seen: set[int] = set()  # launches so far, by hash
+        self._novel = False  # the stream has a launch that may never come again, so its buffers are better reused
         self._due_s = 0.0  # when the launches so far should have ended
         self._leader: Route | None = None  # of the episode's first launch
 
@@ -154,6 +156,10 @@ class Direct:
             row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
             known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream)
             self.known[key or known.step] = known
+            self._novel |= hash(key) not in self._seen
+            if len(self._seen) > _MOST_STEPS:
+                self._seen.clear()
+            self._seen.add(hash(key))
             if len(stream.steps) <= _FIRST_STEPS:
                 self._first_bytes = self._lease.nbytes
         known.route = route
@@ -238,10 +244,15 @@ class Direct:
                 self._abandon(error)
                 return
         steps = len(stream.steps)
-        if closing or (steps > self._settled_steps and (steps > _SMALL_STEPS or self._lease.nbytes > _SMALL_BYTES)):
+        if (
+            closing
+            or self._novel
+            or (steps > self._settled_steps and (steps > _SMALL_STEPS or self._lease.nbytes > _SMALL_BYTES))
+        ):
             self._release()
         elif block and self._lease.suspend():
             self.era = object()
+            stream.forget_claims()
         self._settled_steps = steps
         self._conclude(None)
 
@@ -256,7 +267,7 @@ class Direct:
 
     def _release(self) -> None:
         lease, self._lease = self._lease, Lease(self._common.registry)
-        self.stream, self.era = None, object()
+        self.stream, self.era, self._novel = None, object(), False
         self.known.clear()
         lease.release()
 

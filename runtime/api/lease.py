@@ -43,6 +43,8 @@ class Lease:
         self._registry = registry
         self.data: dict[Datum, None] = {}
         self.nbytes = 0
+        self._awake: list[Datum] = []  # of this episode's NumPy arrays
+        self._lasting_data: list[Datum] = []
         self._lasting: list[object] = []  # alive, so that their ids stand for no others
         self._episode: list[object] = []  # likewise
         self._borrowed: list[NDArray[Any]] = []
@@ -56,6 +58,8 @@ class Lease:
             else:
                 self.data[datum] = None
                 self.nbytes += datum.nbytes
+                self._lasting_data += [datum] if datum.lasting else []
+            self._awake += [] if datum.lasting else [datum]
         self._lasting += request.kept_alive
         self._episode.append(request.lent)
         self._borrowed += request.borrowed
@@ -71,6 +75,7 @@ class Lease:
                 return False
             arrays.append((array, written and not const))
         for param, datum, _, _, _ in lent:
+            self._awake.append(datum)
             if datum.owner is None:
                 self._registry.attach(datum, args[param])
         self._episode.append(arrays)
@@ -79,12 +84,9 @@ class Lease:
 
     def suspend(self) -> bool:
         """Once the results are home. Returns whether launches must claim their arrays anew."""
-        homeward = False
-        for datum in self.data:
-            if datum.homeward:
-                homeward = True
-                if not datum.lasting:
-                    datum.detach()
+        homeward = bool(self._awake) or any(datum.homeward for datum in self._lasting_data)
+        while self._awake:
+            self._awake.pop().detach()
         self._give_back()
         return homeward
 

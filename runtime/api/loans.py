@@ -1,6 +1,5 @@
 """Keeps users from changing an array while a task still uses it."""
 
-import contextlib
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -36,7 +35,7 @@ class Loans:
                 if id(array) in lent or (lent and (written or array.flags.writeable)) or _can_unlock(array):
                     self._users[owner] = lent
                     lent[id(array)] = lent.get(id(array), 0) + 1
-                    array.flags.writeable = False
+                    array.setflags(False)
                     taken.append(array)
         return taken
 
@@ -52,8 +51,10 @@ class Loans:
                     self._overdue.setdefault(owner, []).append(array)
                     continue
                 for each in (array, *self._overdue.pop(owner, ())):
-                    with contextlib.suppress(ValueError):  # the user has made the owner read-only meanwhile
-                        each.flags.writeable = id(each) not in lent
+                    try:  # noqa: SIM105 - `suppress` is slow
+                        each.setflags(id(each) not in lent)
+                    except ValueError:  # the user has made the owner read-only meanwhile
+                        pass
                 if not lent:
                     del self._users[owner]
 
@@ -63,7 +64,7 @@ def _can_unlock(array: Array) -> bool:
     if not array.flags.writeable:
         return False
     try:
-        array.flags.writeable = True
+        array.setflags(True)
     except ValueError:
         return False
     return True

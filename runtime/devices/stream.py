@@ -70,7 +70,8 @@ class Stream:
         self._slots: dict[cl.Kernel, _Slot] = {}
         self._lanes: dict[Datum, set[int]] = {}  # that have used each array
         self._written: dict[Datum, None] = {}
-        self._used = {0}
+        self._used: set[int] = set()  # the lanes, and the written arrays, of the steps that have claimed
+        self._claimed: dict[Datum, None] = {}
         self._spread = len(self._queues) > 1
         self._copies: list[tuple[Datum, list[Event]]] = []  # kept until they are done
 
@@ -103,6 +104,7 @@ class Stream:
             step.lane = self._lane_for(step)
         events: list[Event] = []
         nbytes = 0
+        self._used.add(step.lane)
         if self.device.in_place:
             for datum, claim in step.claims:
                 datum.claim_at_home(claim)
@@ -111,6 +113,8 @@ class Stream:
                 self._follow_uploads(step)
             for datum, claim in step.claims:
                 mirror, missing, blank = datum.claim_on(resources, claim)
+                if claim.written:
+                    self._claimed[datum] = None
                 if missing:
                     try:
                         events += self._send(step.lane, datum, mirror.buffer, missing, blank)
@@ -169,9 +173,8 @@ class Stream:
         if len(conflicts) > 1:
             self._join()
         lane = 0
-        if self._spread and (conflicts or (step.overlap and len(self.steps) > 1)):
+        if self._spread and (conflicts or (step.overlap and self._used)):
             lane = conflicts.pop() if conflicts else self._resources.next_lane()
-            self._used.add(lane)
         for datum, _ in step.claims:
             self._lanes[datum].add(lane)
         return lane
@@ -225,7 +228,7 @@ class Stream:
     def finish_at_home(self) -> tuple[list[Event], int]:
         """Finish, with the results that are due in host memory. Returns the downloads, and their bytes."""
         resources, events, jobs, arriving, nbytes = self._resources, [], [], [], 0
-        for datum in () if self.device.in_place else self._written:
+        for datum in self._claimed:
             if datum.homeward and (away := datum.valid.missing(HOME, datum.valid.places.get(resources.id, ()))):
                 queue, buffer = self._queues[min(self._lanes[datum])], datum.mirrors[resources.id].buffer
                 nbytes += (size := length(away))
@@ -244,6 +247,10 @@ class Stream:
         for datum, away in arriving:
             datum.valid.copied(HOME, away)
         return events, nbytes
+
+    def forget_claims(self) -> None:
+        """Once it is finished. Each step must claim again before it is launched."""
+        self._used, self._claimed = set(), {}
 
     def abandon(self, error: BaseException) -> None:
         """What the stream wrote is undefined, and no copy that it made is trusted."""

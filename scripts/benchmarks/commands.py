@@ -8,11 +8,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from benchmarks.workload import KERNELS
-from runtime.api.selectors import BUNDLED
 
 
 def selectors(job: Sequence[str]) -> Iterator[str]:
-    for name in BUNDLED:
+    for name in ("eft", "dynamic", "lookahead"):
         makespans, walls = [], []
         for _ in range(4):
             start = time.perf_counter()

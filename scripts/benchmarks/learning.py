@@ -52,11 +52,11 @@ def _makespan_s(job: Job, forget: bool, runs: int = 1) -> float:
 
 def coexecution(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """Speed together, over the sum of the speeds alone. Whole launches and chunks have the same local size."""
-    cores = usable_cores()
-    parts, side = f"cpu:{cores - max(1, cores // 4)}+{max(1, cores // 4)}", 256 * round(5 * cores**0.5)
+    cores = max(2, usable_cores() // 2)  # the rest are left to Python, and in case cores are hyperthreads
+    parts, side = f"cpu:{cores - max(1, cores // 4)}+{max(1, cores // 4)}", 256 * round(4 * cores**0.5)
     cases = {
         "nbody": ({"n": 8 * side}, (32,)),
-        "matmul": ({"n": 1024, "m": 192 * cores}, (16, 16)),
+        "matmul": ({"n": 1024, "m": 128 * cores}, (16, 16)),
         "mandelbrot": ({"n": side}, (256, 1)),
     }
     with Runtime("eft", devices=parts) as eft, Runtime("dynamic", devices=parts) as dynamic:
