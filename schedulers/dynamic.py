@@ -8,7 +8,7 @@ from schedulers.placing import able, whole
 from schedulers.probing import probe
 
 
-def dynamic(view: View, share: float = 0.25) -> list[Placement]:
+def dynamic(view: View, share: float = 0.4) -> list[Placement]:
     """A chunk is `share` of what the device's speed entitles it to of the groups that are left."""
     for task in islice(view.ready, 4):
         devices = able(view, task)

@@ -10,7 +10,7 @@ SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeepin
 _LONG_S = 0.02  # a longer split is handed out in chunks, so that the later ones correct the estimates
 _DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
 _REMEMBERED = 64
-_SHARE = 0.3
+_SHARE = 0.5
 
 Plan = list[Placement]
 

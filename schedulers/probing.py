@@ -35,11 +35,12 @@ def probes(view: View, task: Task) -> list[Placement] | None:
     hopeful = sorted((device for device in devices if alone_s[device] < _HOPELESS * best_s), key=alone_s.__getitem__)
     if best_s < SHORT_S or len(hopeful) == 1 or set(hopeful).isdisjoint(untimed):
         return None
-    for device in hopeful if len(untimed) == len(devices) else ():
-        kernel_s, copies_s, _ = view.estimate(task, device)
-        # Its time is mostly copies, which are known well enough. The others are tried next time.
-        if _DOUBT * kernel_s < copies_s and alone_s[device] < min(_NEARLY * best_s, _WORTH_CUTTING_S):
-            return [Placement(task, start, stop, device)]
+    copying = [device for device in hopeful if device in untimed and _is_mostly_copies(view, task, device)]
+    if len(untimed) == len(devices):
+        if copying and alone_s[copying[0]] < min(_NEARLY * best_s, _WORTH_CUTTING_S):
+            return [Placement(task, start, stop, copying[0])]  # the others are tried next time
+    elif set(hopeful).intersection(untimed) == set(copying):
+        return None
     for device in hopeful:
         if device in untimed and not view.queued(device):
             return probe(task, device, start, stop, _FAVOURITE_PROBE if device == hopeful[0] else _PROBE)
@@ -49,3 +50,9 @@ def probes(view: View, task: Task) -> list[Placement] | None:
     if favourite and favourite == hopeful[0] and view.queued(favourite) < 2:
         return [Placement(task, start, stop - (stop - start) * 2 // 3, favourite)]
     return []
+
+
+def _is_mostly_copies(view: View, task: Task, device: Device) -> bool:
+    """Then its time is known well enough without a probe."""
+    kernel_s, copies_s, _ = view.estimate(task, device)
+    return _DOUBT * kernel_s < copies_s

@@ -21,9 +21,9 @@ from runtime.api.task import DirectTask, Task
 from runtime.devices.execute import DEVICE_ERRORS, failure
 from runtime.devices.stream import Event, Step, Stream, Tokens
 
-_BEAT_S = 50e-6  # a launch counts once for each of these that it should take
-_FIRST_BLOCK, _LARGEST_BLOCK = 2, 1024  # beats; the caller is held back at two blocks ahead of the device
-_TIMED_BLOCK = 4  # after it, tiny launches go untimed
+_BEAT_S = 12e-6  # a launch counts once for each of these that it should take
+_FIRST_BLOCK, _LARGEST_BLOCK = 4, 4096  # beats; the caller is held back at two blocks ahead of the device
+_TIMED_BLOCK = 8  # after it, tiny launches go untimed
 _WORTH_OVERLAP_S = 30e-6
 # A stream ends once it has this many steps, or has taken on this many bytes since its first steps.
 _MOST_STEPS, _MOST_GROWTH, _FIRST_STEPS = 4096, 1 << 30, 64

@@ -30,9 +30,10 @@ class Shape:
         self.layout, self.costs, self.items = layout, costs, items(layout.grid.whole)
         self.claims = layout.claims(layout.grid.whole)
         group = math.prod(layout.grid.local or (min(layout.granule[0], layout.steady_width),))
-        # A byte from memory takes a CPU about as long as an operation.
+        # In operations, a byte from memory costs a CPU less where it can stream than inside a loop.
+        byte = 2 if len(layout.summary.operations) > 1 else 0.6
         touched = sum(total_bytes(use.read + use.written) for use in layout.use(layout.grid.whole).values())
-        operations = max(layout.footprint.operations, touched // self.items)
+        operations = max(layout.footprint.operations, int(byte * touched / self.items))
         self.timing = LaunchTiming(costs, Size(self.items, operations, group))
         self.routes: dict[Hashable, Route] = {}
         self.built: set[Hashable] = set()  # the cases that need no more builds

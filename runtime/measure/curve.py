@@ -12,6 +12,7 @@ _CROWDING = 3  # as far from a sample taken under other conditions as from one o
 _TELLING_S, _TELLING_SHARE = 0.0002, 1 / 128  # a shorter and smaller sample says little about a launch
 _STARVED_S, _STARVED_LAUNCHES = 1.0, 50
 _SUSPECT = 1.25  # a time this much over the guess may have been a spike
+_BRIEF_S, _CHEAP_TO_TRY_S, _HOPE = 0.001, 0.05, 0.4
 _MOST_ANSWERS = 256
 
 Bin = tuple[int, int, bool]  # half-octaves of the items and of the operations, and whether it was crowded
@@ -49,6 +50,7 @@ class Curve:
         self._nearest: dict[Bin, Bin] = {}
         self._answers: dict[tuple[Size, bool], tuple[float, float, float]] = {}
         self._largest_guess_s = self._longest_s = 0.0
+        self._patience = 1  # grows with each second chance
         self.starved_s = starved_s  # what the kernel has run elsewhere since it last ran here
         self.unsaved: dict[Bin, list[Sample]] = {}
         self.forgotten = False  # the stored samples are to be dropped
@@ -76,9 +78,13 @@ class Curve:
             if self._wary and len(ratios) < 3:
                 ratio = min(ratio, self._crowding**was_crowded)
             learned_s = guess_s * ratio * self._crowding ** (crowded - was_crowded)
+            # A brief probe is mostly fixed costs. Hoping for better gets a close contender tried whole, once.
+            scale = 2 ** ((_bin(size, crowded)[0] - near[0]) / 2)
+            if self._ratios and not self._wary and scale >= 8 and learned_s < min(_BRIEF_S * scale, _CHEAP_TO_TRY_S):
+                learned_s *= _HOPE
             guess_s *= self._crowding**crowded
-            starved_s = max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
-            if learned_s < _SUSPECT * guess_s:
+            starved_s = self._patience * max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
+            if learned_s < _SUSPECT * guess_s and len(ratios) > 1:
                 starved_s = math.inf
             if len(self._answers) > _MOST_ANSWERS:
                 self._answers = {}
@@ -89,6 +95,7 @@ class Curve:
         """`whole` is the launch that the sample is a part of."""
         if self.starved_s and not self.measured(whole):  # this is a second chance, after what may have been spikes
             self._ratios, self._nearest, self.unsaved, self.forgotten = {}, {}, {}, True
+            self._patience *= 4
         self.starved_s = 0
         self._add(sample)
         self.unsaved[sample.bin] = [*self.unsaved.get(sample.bin, ()), sample][-KEPT:]

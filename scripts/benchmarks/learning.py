@@ -66,7 +66,7 @@ def coexecution(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
             runs = {device.id: workload.tandem(eft, device=device.id) for device in eft.devices}
             runs |= {"eft": workload.tandem(eft), "dynamic": workload.tandem(dynamic)}
             workload.check(runs, {})
-            seconds = median_seconds(runs, rounds=3, each=1)
+            seconds = median_seconds(runs, rounds=5, each=1)
             speed = 1 / seconds["cpu0"] + 1 / seconds["cpu1"]
             shares = ", ".join(f"{select} {1 / seconds[select] / speed:.2f}" for select in ("eft", "dynamic"))
             alone = f"alone {seconds['cpu0'] * 1e3:.0f} and {seconds['cpu1'] * 1e3:.0f} ms"
