@@ -8,9 +8,10 @@ from schedulers.probing import HOPE, SHORT_S, probes, trusted
 
 SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeeping and its risk
 _LONG_S = 0.02  # a longer split is handed out in chunks, so that the later ones correct the estimates
+_SHARE = 0.5  # of its part of what is left, that a device takes at a time
+_COPY_WEIGHT = 0.6  # of a copy's time that other kernels lose; chosen in the simulator
 _DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
 _REMEMBERED = 64
-_SHARE = 0.5
 
 Plan = list[Placement]
 
@@ -25,11 +26,8 @@ class Eft:
             if (behind := view.behind(task)) and task.id in self._waiting:
                 continue
             if (plan := probes(view, task)) is None:
-                plan = (
-                    next_chunk(view, task, devices, _SHARE)
-                    if (devices := _sharers(view, task))
-                    else self._best(view, task)
-                )
+                sharers = _sharers(view, task)
+                plan = next_chunk(view, task, sharers, _SHARE) if sharers else self._best(view, task)
             if any(_is_full(view, task, part.device) for part in plan):
                 break
             if behind and (not plan or any(part.device != behind for part in plan)):
@@ -48,10 +46,8 @@ class Eft:
         for count in sorted({min(len(plans), count) for count in (2, 3, 4, 6, 12, 24, len(plans))}):
             devices = sorted((plan[0].device for _, plan in ranked[:count]), key=view.devices.index)
             plan = balanced(view, task, devices, start, stop)
-            if (
-                len(plan) > 1
-                and (cost_s := _cost_s(view, plan) * max(1 + SPLIT_SHARE, view.overrun(task)) + SPLIT_S) < best_s
-            ):
+            cost_s = _cost_s(view, plan) * max(1 + SPLIT_SHARE, view.overrun(task)) + SPLIT_S
+            if len(plan) > 1 and cost_s < best_s:
                 best_s, best = cost_s, plan
             elif count > 2 * len(best) + 1:
                 break
@@ -82,7 +78,7 @@ def _cost_s(view: View, plan: Plan) -> float:
             finish_s -= kernel_s * (1 - HOPE)
         end_s = max(end_s, finish_s)
         occupied_s = kernel_s + finish_s - view.free_s(part.device)
-        extra_s += pressure * (occupied_s * view.price(part.device) * len(view.devices) + 0.6 * copies_s)
+        extra_s += pressure * (occupied_s * view.price(part.device) * len(view.devices) + _COPY_WEIGHT * copies_s)
         extra_s += (1 - pressure) * view.onward_s(task, part.device) * (part.stop - part.start) / task.groups
     return end_s - view.now_s + extra_s
 

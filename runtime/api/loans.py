@@ -35,7 +35,7 @@ class Loans:
                 if id(array) in lent or (lent and (written or array.flags.writeable)) or _can_unlock(array):
                     self._users[owner] = lent
                     lent[id(array)] = lent.get(id(array), 0) + 1
-                    array.setflags(False)
+                    array.setflags(write=False)
                     taken.append(array)
         return taken
 
@@ -52,7 +52,7 @@ class Loans:
                     continue
                 for each in (array, *self._overdue.pop(owner, ())):
                     try:  # noqa: SIM105 - `suppress` is slow
-                        each.setflags(id(each) not in lent)
+                        each.setflags(write=id(each) not in lent)
                     except ValueError:  # the user has made the owner read-only meanwhile
                         pass
                 if not lent:
@@ -64,7 +64,7 @@ def _can_unlock(array: Array) -> bool:
     if not array.flags.writeable:
         return False
     try:
-        array.setflags(True)
+        array.setflags(write=True)
     except ValueError:
         return False
     return True
