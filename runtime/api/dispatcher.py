@@ -37,9 +37,8 @@ class _Pending:
 def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, later_storage: int) -> None:
     """A result need not go to the host if a later task writes the same elements again."""
     overwritten = spanned(box for box in later.use(later.grid.whole)[later_storage].overwritten if not box.steps)
-    if (layout, storage) == (later, later_storage) or not without(
-        layout.claims(layout.grid.whole)[storage].written, overwritten
-    ):
+    written = layout.claims(layout.grid.whole)[storage].written
+    if (layout, storage) == (later, later_storage) or not without(written, overwritten):
         operand.homeward = False
 
 

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Integral
 from operator import call, itemgetter
@@ -29,10 +30,21 @@ from runtime.plan.memory import window
 
 Scalars = tuple[tuple[int, bytes], ...]  # by parameter
 ByteCounts = tuple[tuple[int, int], ...]
-Geometry = tuple[Any, Any, Any]  # global size, local size and offset, as given
 
 _MOST_SWEEPS, _FEW_SHAPES = 64, 4
 _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
+
+
+@dataclass(slots=True)
+class _Call:
+    size: Any
+    local: Any
+    offset: Any
+    args: Sequence[Any]
+    partition: int | None
+    device: str | None
+    key: Hashable  # equal for calls that differ only in scalars that shape nothing
+    tokens: Tokens
 
 
 def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
@@ -83,38 +95,31 @@ class Kernel:
         if known:
             with self._lock:
                 task = self._direct.again(known, tokens, args)
-        if not task:
-            try:
-                task, key, tokens = self._start(
-                    (global_size, local_size, global_offset), args, partition, device, key, tokens
-                )
-            except InputError as error:
-                raise InputError(f"kernel {self.name}: {error}") from None
+        if task and not self._launcher.recordings:
+            return task
+        given = _Call(global_size, local_size, global_offset, args, partition, device, key, tokens)
+        try:
+            task = task or self._start(given)
+        except InputError as error:
+            raise InputError(f"kernel {self.name}: {error}") from None
         if self._launcher.recordings:
-            self._record((global_size, local_size, global_offset), args, partition, device, key, tokens)
+            self._record(given)
         return task
 
-    def _start(
-        self,
-        sizes: Geometry,
-        args: Sequence[Any],
-        partition: int | None,
-        device: str | None,
-        key: Hashable,
-        tokens: Tokens,
-    ) -> tuple[Task, Hashable, Tokens]:
-        direct, family = self._direct, key and (self, partition, device, len(args), self._unswept(tokens))
+    def _start(self, given: _Call) -> Task:
+        direct, partition, device = self._direct, given.partition, given.device
+        family = given.key and (self, partition, device, len(given.args), self._unswept(given.tokens))
         if (known := direct.known.get(family)) and (sweep := self._sweeps.get(family)):
-            grid = self._grid(*sizes)
-            if sweep.is_clear(grid, tokens):
+            grid = self._grid(given.size, given.local, given.offset)
+            if sweep.is_clear(grid, given.tokens):
                 with self._lock:
-                    if task := direct.reshaped(known, tokens, grid):
-                        return task, key, tokens
-        request = self.request(*sizes[:2], args, sizes[2], partition, device)
-        if not key:
-            key, tokens = self._identify(request, args)
-        sweeping = bool(family) and key not in direct.known and self._sweeps_now(family, request)
-        return self._launcher.start(request, family if sweeping else key, tokens, sweeping), key, tokens
+                    if task := direct.reshaped(known, given.tokens, grid):
+                        return task
+        request = self.request(given.size, given.local, given.args, given.offset, partition, device)
+        if not given.key:
+            given.key, given.tokens = self._identify(request, given.args)
+        sweeping = bool(family) and given.key not in direct.known and self._sweeps_now(family, request)
+        return self._launcher.start(request, family if sweeping else given.key, given.tokens, sweeping)
 
     def _sweeps_now(self, family: Hashable, request: Request) -> bool:
         """For a launch new to the stream: whether analysing its like has cost more than whole copies would."""
@@ -127,23 +132,14 @@ class Kernel:
         sweep.era = self._direct.era
         return sweep.analysed > _FEW_SHAPES + sum(layout.storage_bytes.values()) // _BYTES_AN_ANALYSIS
 
-    def _record(
-        self,
-        sizes: Geometry,
-        args: Sequence[Any],
-        partition: int | None,
-        device: str | None,
-        key: Hashable,
-        tokens: Tokens,
-    ) -> None:
+    def _record(self, given: _Call) -> None:
         if (recording := self._launcher.recordings.get(threading.get_ident())) is not None:
             # The caller may go on to change a list that it has passed.
-            pairs = zip(self.summary.params, args, strict=True)
-            kept = [copy.deepcopy(arg) if param.kind == "value" else arg for param, arg in pairs]
-            size, local, offset = copy.deepcopy(sizes)
-            recording.add(
-                key, tokens, partial(self, size, local, *kept, global_offset=offset, partition=partition, device=device)
-            )
+            pairs = zip(self.summary.params, given.args, strict=True)
+            args = [copy.deepcopy(arg) if param.kind == "value" else arg for param, arg in pairs]
+            size, local, offset = copy.deepcopy((given.size, given.local, given.offset))
+            hints: dict[str, Any] = {"global_offset": offset, "partition": given.partition, "device": given.device}
+            recording.add(given.key, given.tokens, partial(self, size, local, *args, **hints))
 
     def _identify(self, request: Request, args: Sequence[Any]) -> tuple[Hashable, Tokens]:
         """For a valid call in unusual terms, such as sizes in a list."""

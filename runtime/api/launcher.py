@@ -26,7 +26,8 @@ from runtime.engine.engine import Engine
 from runtime.errors import RunError
 from runtime.plan.validity import HOME
 
-_TICK_S, _IDLE_TICKS = 0.005, 40
+_TICK_S = 0.005
+_QUIET_TICKS, _IDLE_TICKS = 4, 40  # with no launch, after which a stream is settled, and closed
 _LOOP = 4  # pending launches of one kernel
 _PATIENCE_S = 0.02
 _TASK_S = 0.0005  # of Python, for each task in the engine
@@ -183,11 +184,8 @@ class Launcher:
             self.common.conclude_due()
 
     def drain(self) -> None:
-        while True:
-            self.settle()
-            self._dispatcher.drain()
-            if not self.direct.block:  # a callback may have launched more
-                return
+        self.settle()
+        self._dispatcher.drain()
 
     @contextmanager
     def at_rest(self, datum: Datum) -> Iterator[None]:
@@ -242,7 +240,7 @@ class Launcher:
             self._poked.wait(_TICK_S)
             self._poked.clear()
             idle, seen = idle + 1 if seen == common.next_id else 0, common.next_id
-            if (block := direct.block) and (idle or block.episode.wanted):
+            if (block := direct.block) and (idle >= _QUIET_TICKS or block.episode.wanted):
                 with common.lock:
                     markers = direct.markers()
                 wait_for(markers)

@@ -95,8 +95,8 @@ class _Run:
         order = self._order
         self._resources = resources = self._device.resources
         for datum, param in zip(order.data[len(self._launch.addresses) :], self._launch.images, strict=True):
-            everything = ((0, datum.nbytes),)
-            datum.claim_at_home(Claim(everything, everything if self._launch.layout.summary.writes(param) else ()))
+            written = self._launch.layout.summary.writes(param)
+            datum.claim_at_home(Claim(datum.everything, datum.everything if written else ()))
         self._queued = bool(resources.landed and not resources.landed.done())
         limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
         stages = plan_stages(self._launch.layout, order.chunk, limits)
@@ -119,6 +119,10 @@ class _Run:
         resources.sender.announce(block for each in (shared, *flights) for block in each.uploads)
         self._upload(shared, holdings)
         waits = holdings.earlier_commands() + shared.events["write"][-1:]
+        if self._order.ahead and not self._device.in_place:
+            # Its results must not reach the host while an earlier task's upload has yet to read what they replace.
+            waits.append(cl.enqueue_marker(resources.up))
+            resources.up.flush()
         flights[0].events["write"], flights[0].bytes_in = shared.events["write"], shared.bytes_in
         flights[-1].downloads += shared.downloads
         for index, flight in enumerate(flights):
