@@ -15,6 +15,7 @@ from runtime import InputError, RunError, Runtime
 from runtime.api import routing
 from runtime.api.task import DirectTask
 from runtime.devices import stream
+from runtime.measure.costs import LaunchTiming, MeasuredLink
 from schedulers import WakeAt, spread
 from tests.conftest import ROOT
 
@@ -331,3 +332,18 @@ def test_a_result_is_home_though_a_later_task_writes_around_it():
         seen = array[1]
         held.set()
     assert seen == 1 and array[:3].tolist() == [2, 1, 2]
+
+
+def test_a_faster_device_gets_a_chain_but_not_launches_that_each_pay_for_copies(monkeypatch):
+    monkeypatch.setattr(LaunchTiming, "seconds", lambda self, device, *_: 200e-6 if device == "cpu0" else 20e-6)
+    monkeypatch.setattr(LaunchTiming, "measured", lambda *_: True)
+    monkeypatch.setattr(MeasuredLink, "copy_s", lambda self, *_: 400e-6)
+    with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
+        add, array = rt.kernel(SOURCE, "add"), ints()
+        for _ in range(300):
+            add(N, None, array, array, 1).result()
+        assert {record.device for record in rt.history} == {"cpu0"}
+        for _ in range(1500):
+            add(N, None, array, array, 1)
+        rt.wait()
+        assert rt.history[-1].device == "gpu0" and set(array) == {1800}

@@ -153,13 +153,18 @@ class Launcher:
         if not direct.stream or direct.budget > 0:
             return False
         known = direct.known.get(key)
+        unbroken = len(direct.block.rows) if direct.block else 0
         beats = direct.roll(known.route.kernel_s if known else 0)
-        if known:
-            for datum in request.data:
-                datum.regret_s += known.route.regret_s * beats / known.beats
-            if not known.stream.timed:
-                request.shape.timing.starve(known.stream.device.id, known.route.kernel_s * beats / known.beats)
-        return known is not None
+        if not known:
+            return False
+        launches = beats / known.beats
+        if not known.stream.timed:
+            request.shape.timing.starve(known.stream.device.id, known.route.kernel_s * launches)
+        if known.lent:  # NumPy arrays would be copied anew after every wait, so only launches since then count
+            launches = min(launches, unbroken)
+        for datum in request.data:
+            datum.regret_s += known.route.regret_s * launches
+        return True
 
     def _may_join(self, request: Request, route: Route) -> bool:
         """Not if it is independent of the stream and would end sooner beside it."""

@@ -16,6 +16,7 @@ TINY_S = 0.001
 _LONGEST_S = 0.03
 _ENGINE_S = 0.0012  # from a call to its kernel, and from there back to a caller who waits
 _MOST_USES = 64
+_LOYALTY = 0.9  # changing device costs more than a near tie could gain
 
 
 @dataclass(slots=True)
@@ -61,6 +62,8 @@ class Router:
         for id in able:
             if net_s[id] < SHORT_S and not work.timing.measured(id):
                 net_s[id] -= costs[id].kernel_s * (1 - HOPE)
+        if before and before.device.id in net_s:
+            net_s[before.device.id] *= _LOYALTY
         best, *others = sorted(able, key=net_s.__getitem__)
         cost, device = costs[best], self._devices[best]
         eager = self.policy == "earliest" and work.timing.measured(best) and not request.shape.holds_up
