@@ -266,14 +266,18 @@ def test_a_sweep_never_writes_outside_its_array(eft, add, body, call):
 
 
 @pytest.mark.parametrize("select", ["eft", "dynamic"])
-def test_ctrl_c_leaves_the_arrays_and_the_runtime_usable(rt, select):
+def test_ctrl_c_leaves_the_arrays_and_the_runtime_usable(rt, select, request):
+    # Python drops an interrupt that lands in a weak reference's callback, so nothing may be freed meanwhile.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    timers = [threading.Timer(0.002 + turn / 3000, signal.raise_signal, [signal.SIGINT]) for turn in range(20)]
     with Runtime(select, standin_gpu=rt.devices[0].standin) as fresh:
         add, array = fresh.kernel(SOURCE, "add"), ints()
         add(N, None, array, array, 1, device="gpu").result()
-        for turn in range(20):
+        for timer in timers:
             with pytest.raises(KeyboardInterrupt):
-                threading.Timer(0.002 + turn / 3000, signal.raise_signal, [signal.SIGINT]).start()
-                while True:
+                timer.start()
+                for _ in range(10**4 if select == "dynamic" else 10**6):
                     add(N, None, array, array, 1, device="gpu")
             fresh.wait()
             array[:] = 7
