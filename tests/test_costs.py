@@ -122,6 +122,7 @@ def test_garbled_rows_cost_only_time(path, damage):
 
 def test_a_run_supplies_the_class_of_the_next(tandem, tmp_path, monkeypatch):
     monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("runtime.measure.curve._STARVED_S", 1e9)  # however slow the machine, no device is retried
     command = ["run", "example:nbody", "--standin-gpu", "--explain", "--json", "--select"]
     assert "from its source" in tandem(*command, "baseline").json["explain"][0]["partition"]
     tandem(*command, "dynamic")
