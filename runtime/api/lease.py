@@ -58,8 +58,10 @@ class Lease:
             else:
                 self.data[datum] = None
                 self.nbytes += datum.nbytes
-                self._lasting_data += [datum] if datum.lasting else []
-            self._awake += [] if datum.lasting else [datum]
+                if datum.lasting:
+                    self._lasting_data.append(datum)
+            if not datum.lasting:
+                self._awake.append(datum)
         self._lasting += request.kept_alive
         self._episode.append(request.lent)
         self._borrowed += request.borrowed

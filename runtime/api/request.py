@@ -86,9 +86,8 @@ class Request:
     def claims(self) -> dict[int, Claim]:
         """By index in `data`."""
         claims, summary = self.shape.claims, self.launch.layout.summary
-        for param, image in self.launch.images.items():
-            everything = ((0, image.nbytes),)
-            claims = claims | {len(claims): Claim(everything, everything if summary.writes(param) else ())}
+        for index, param in enumerate(self.launch.images, len(claims)):
+            claims = claims | {index: self.data[index].whole_claim(summary.writes(param))}
         return claims
 
     @property
@@ -96,9 +95,7 @@ class Request:
         """Enough for any sizes and scalars."""
         layout = self.launch.layout
         written = {binding.storage for binding in layout.bindings.values() if layout.summary.writes(binding.param)}
-        return {
-            s: Claim(datum.everything, datum.everything if s in written else ()) for s, datum in enumerate(self.data)
-        }
+        return {storage: datum.whole_claim(storage in written) for storage, datum in enumerate(self.data)}
 
     @property
     def pinned(self) -> bool:

@@ -26,7 +26,6 @@ from runtime.devices.transfers import Block, Handler
 from runtime.engine.history import ChunkRecord
 from runtime.errors import RunError
 from runtime.plan.launch import Launch
-from runtime.plan.layout import Claim
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
 
@@ -95,8 +94,7 @@ class _Run:
         order = self._order
         self._resources = resources = self._device.resources
         for datum, param in zip(order.data[len(self._launch.addresses) :], self._launch.images, strict=True):
-            written = self._launch.layout.summary.writes(param)
-            datum.claim_at_home(Claim(datum.everything, datum.everything if written else ()))
+            datum.claim_at_home(datum.whole_claim(self._launch.layout.summary.writes(param)))
         self._queued = bool(resources.landed and not resources.landed.done())
         limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
         stages = plan_stages(self._launch.layout, order.chunk, limits)

@@ -79,6 +79,9 @@ class Datum(Whereabouts):
             self._host = window(self.address, self.nbytes, None)
         return self._host
 
+    def whole_claim(self, written: bool) -> Claim:
+        return Claim(self.everything, self.everything if written else ())
+
     def detach(self) -> None:
         """The user has the memory back, and may change or free it."""
         if self.holders == 1:
@@ -99,7 +102,7 @@ class Datum(Whereabouts):
 
     def claim_at_home(self, claim: Claim) -> None:
         for other in self.overlaps and self.overlaps.copy():
-            other._claim_at_home(other.everything, other.everything if claim.written else ())
+            other._claim_at_home(*other.whole_claim(bool(claim.written)))
         self._claim_at_home(*claim)
 
     def _claim_at_home(self, needed: Ranges, written: Ranges) -> None:
