@@ -1,5 +1,7 @@
 // c (m x n) = a (m x k) * b (k x n), through square tiles in local memory. Any m, n and k.
+#ifndef TILE
 #define TILE 16
+#endif
 
 __kernel __attribute__((reqd_work_group_size(TILE, TILE, 1)))
 void matmul(__global const float *a, __global const float *b, __global float *c, int m, int n, int k)

@@ -1,5 +1,7 @@
 // Through a tile in local memory, so that both the reads and the writes run along rows.
+#ifndef TILE
 #define TILE 16
+#endif
 
 __kernel __attribute__((reqd_work_group_size(TILE, TILE, 1)))
 void transpose(__global const float *a, __global float *flipped, int rows, int cols)

@@ -10,6 +10,12 @@ from typing import BinaryIO
 from runtime.errors import InputError
 
 
+def to_json(document: object) -> bytes:
+    import msgspec  # which `--help` can do without
+
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
 def read_text(path: Path, errors: str = "strict") -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors=errors)

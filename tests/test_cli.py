@@ -68,7 +68,7 @@ def test_profile_dumps_each_chunks_phases(tandem, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
         assert tandem("run", "example:saxpy", "--devices", "gpu", "--standin-gpu", "--profile").status == 0
-    dumps = [json.loads(path.read_text()) for path in (tmp_path / "profiling/dumps").iterdir()]
+    dumps = [json.loads(path.read_text()) for path in tmp_path.glob("profiling/dumps/*.json")]
     assert len(dumps) == 2 and dumps[0]["version"] == 1
     assert all(row[f"{phase}_s"] > 0 for row in dumps[0]["history"] for phase in ("write", "kernel", "read"))
 

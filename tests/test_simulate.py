@@ -114,7 +114,7 @@ def test_a_job_with_described_costs_and_a_selector_of_ones_own(tandem, write):
 def test_costs_from_a_profile(tandem, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (row,) = tandem("run", "example:nbody", "--devices", "cpu", "--profile", "--json").json["history"]
-    (dump,) = tmp_path.glob("profiling/dumps/*")
+    (dump,) = tmp_path.glob("profiling/dumps/*.json")
     summary = tandem("simulate", "example:nbody", "--costs", dump, "--machine", "cpu", "--json").json
     assert summary["lower_bound_s"] == pytest.approx(row["kernel_s"])
 

@@ -20,6 +20,7 @@ _COMMUTATIVE: dict[str, AccessKind] = {
 }  # fmt: skip
 _COSTLY = re.compile(r"(exp|log|pow|a?sin|a?cos|a?tan|erf|[lt]gamma|cbrt|rootn|hypot).*")
 _COSTLY_OPERATIONS = 100
+_NO_ARITHMETIC = re.compile("convert_|as_|vstore|shuffle|select|is")
 _STORES_RESULT = ("sincos", "fract", "modf", "frexp", "remquo", "lgamma_r")
 _VECTOR_MOVE = re.compile(r"v(load|store)(a?)(?:_half)?(\d*)(?:_rt[eznp])?")
 
@@ -38,7 +39,9 @@ class Builtin:
         name, effects = self.node.op, self.effects
         effects.sees_launch |= name in RESTORED
         effects.sees_groups |= name in _OF_GROUP or bool(re.search("barrier|work_group|sub_group", name))
-        effects.count(_COSTLY_OPERATIONS if _COSTLY.fullmatch(name) else 1)
+        flops = 2 if name in ("mad", "fma", "dot") else not _NO_ARITHMETIC.match(name)
+        operand = self.node.children[0].type if self.node.children else VOID
+        effects.count(_COSTLY_OPERATIONS if _COSTLY.fullmatch(name) else 1, flops, operand)
         if name in _WORK_ITEM:
             dimension = [effects.values.truth(arg) for arg in self.args]
             return effects.values.term(name, self.node.type.dtype, *dimension)

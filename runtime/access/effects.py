@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from runtime.access.summary import Access, AccessKind, Param, Summary
-from runtime.access.syntax import Node
+from runtime.access.summary import Access, AccessKind, Param, Summary, Type
+from runtime.access.syntax import VOID, Node
 from runtime.access.values import LOST, OFFSET, Pointer, Value, Values
 
 
@@ -19,14 +19,17 @@ class Effects:
         self.sees_launch = False
         self.loop: tuple[int, ...] = ()  # the path into the body of the innermost loop being walked
         self._operations: Counter[tuple[int, ...]] = Counter()
+        self._flops: Counter[tuple[int, ...]] = Counter()
         self._volatile: dict[int, str] = {}
         self._lost_align = 1
 
     def keep_whole(self, reason: str) -> None:
         self.whole_reason = self.whole_reason or reason
 
-    def count(self, operations: int) -> None:
+    def count(self, operations: int, flops: int = 0, kind: Type = VOID) -> None:
+        """The `flops` count once for each lane, if `kind` is made of floats."""
         self._operations[self.loop] += operations
+        self._flops[self.loop] += flops * kind.count * kind.dtype.startswith("f")
 
     def may_be_global(self, pointer: Value) -> bool:
         return any(
@@ -101,7 +104,7 @@ class Effects:
             whole_reason=self.whole_reason,
             sees_groups=self.sees_groups,
             sees_launch=self.sees_launch,
-            operations=tuple(self._operations.items()),
+            operations=tuple((path, count, self._flops[path]) for path, count in self._operations.items()),
         )
 
     def _check_sharing(self, index: int, accesses: list[Access]) -> None:

@@ -64,7 +64,8 @@ class Expressions(ABC):
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise NotUnderstood("more code than the analysis will inline")
-        self.effects.count(node.kind in ("binary", "update", "unary", "index"))
+        arithmetic = node.kind in ("binary", "update") and node.op in ("+", "-", "*", "/")
+        self.effects.count(node.kind in ("binary", "update", "unary", "index"), arithmetic, node.type)
         match node.kind:
             case "constant":
                 return self.values.constant(node.number, node.type.dtype)

@@ -54,7 +54,8 @@ class Footprint:
         self._groups = self._start(grid.whole).group_variables
         reach = self._paths(grid.whole)
         self._sites = self._locate(list(summary.accesses), grid.whole, reach)
-        self.operations = self._operations(reach)  # of one work-item, roughly
+        # Of one work-item, roughly. The flops are None if a loop's length cannot be known.
+        self.operations, self.flops = self._operations(reach)
 
     def touches(self, chunk: Chunk) -> Iterator[Touch]:
         """Each box lies within its buffer."""
@@ -117,16 +118,19 @@ class Footprint:
 
         return reach
 
-    def _operations(self, reach: Reach) -> int:
+    def _operations(self, reach: Reach) -> tuple[int, int | None]:
         terms, total = self._summary.terms, 1 if self._summary.understood else _GUESSED_OPERATIONS
-        for path, count in self._summary.operations:
+        flops, known = 0, self._summary.understood
+        for path, count, on_floats in self._summary.operations:
             with contextlib.suppress(Empty, RecursionError):
                 if evaluator := reach(path):
                     counters = [terms[step].args[0] for step in path if terms[step].op == "loop"]
                     spans = [evaluator.domain.box(evaluator.value(counter)) for counter in counters]
                     trips = [high - low + 1 for low, high in spans]
                     total += count * math.prod(each if each < _UNBOUNDED_TRIPS else _GUESSED_TRIPS for each in trips)
-        return total
+                    flops += on_floats * math.prod(trips)
+                    known &= not on_floats or max(trips, default=0) < _UNBOUNDED_TRIPS
+        return total, flops if known else None
 
     def _locate(self, accesses: list[Access], chunk: Chunk, reach: Reach) -> list[Site]:
         sites: dict[object, Site] = {}

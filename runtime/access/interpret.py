@@ -6,7 +6,7 @@ from functools import reduce
 from runtime.access.effects import Effects
 from runtime.access.expressions import Expressions, State
 from runtime.access.summary import Param, Summary, Type
-from runtime.access.syntax import VOID, Function, Node, NotUnderstood
+from runtime.access.syntax import UNFOLLOWED, VOID, Function, Node, NotUnderstood
 from runtime.access.values import BOOL, LOST, NULL, OFFSET, PRIVATE, Pointer, Value, Values, assemble
 
 Slot = tuple[int, int]
@@ -71,6 +71,7 @@ class Interpreter(Expressions):
         return True
 
     def _declare(self, node: Node) -> None:
+        self.effects.sees_groups |= node.number == UNFOLLOWED  # a __local variable
         place = self.variable(node)
         self.store(
             place, assemble(node.type, lambda _, leaf: self.values.unknown(leaf) if leaf.integer else NULL), node

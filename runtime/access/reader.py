@@ -22,11 +22,8 @@ def read(source: Source, name: str, macros: Mapping[str, str | None]) -> Analysi
     if name not in kernels:
         return Analysis(None, error, tuple(kernels))
     summary = _summarise(source, kernels[name], error, macros, declarations)
-    summary = replace(
-        summary,
-        required_local=libclang.required_local_size(kernels[name]),
-        whole_reason=summary.whole_reason or _obstacle(summary),
-    )
+    required = libclang.required_local_size(kernels[name])
+    summary = replace(summary, required_local=required, whole_reason=summary.whole_reason or _obstacle(summary))
     return Analysis(summary, error, tuple(kernels))
 
 
@@ -47,12 +44,15 @@ def _summarise(
     except (NotUnderstood, RecursionError) as problem:
         reason = "code nested too deeply" if isinstance(problem, RecursionError) else problem
         return Summary(cursor.spelling, params).opaque(f"its source is not understood ({reason})")
-    try:
-        edited = transform(source.text, kernel, params, declarations)
-    except NotEditable:
-        return summary
-    broken = libclang.first_error(libclang.parse(edited, source.options, macros))
-    return summary if broken else replace(summary, chunk_source=edited)
+
+    def edited(coarse: bool) -> str:
+        try:
+            text = transform(source.text, kernel, params, declarations, coarse)
+        except NotEditable:
+            return ""
+        return "" if libclang.first_error(libclang.parse(text, source.options, macros)) else text
+
+    return replace(summary, chunk_source=edited(False), coarse_source="" if summary.tied else edited(True))
 
 
 def _obstacle(summary: Summary) -> str:

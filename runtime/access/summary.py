@@ -80,8 +80,17 @@ class Summary(Struct, frozen=True):
     whole_reason: str = ""  # why the kernel must not be split, if so
     sees_groups: bool = True  # the result may depend on the local size
     sees_launch: bool = True  # calls a work-item function that a global offset does not restore
-    operations: tuple[tuple[tuple[int, ...], int], ...] = ()  # a rough count for each loop body, by its path
+    # For each loop body: its path, a rough count of all its operations, and a count of those on floats.
+    operations: tuple[tuple[tuple[int, ...], int, int], ...] = ()
     chunk_source: str = ""  # the source after `transform`; empty if it cannot be edited
+    coarse_source: str = ""  # likewise
+
+    @property
+    def tied(self) -> str:
+        """Why its work-items must be grouped as the launch says. If not, any grouping and order gives its result."""
+        if self.required_local:
+            return "it requires one local size"
+        return self.whole_reason or ("its result may depend on the local size" if self.sees_groups else "")
 
     def writes(self, index: int) -> bool:
         return index in self.written
@@ -89,7 +98,7 @@ class Summary(Struct, frozen=True):
     def shaping_params(self) -> list[int]:
         """The value parameters that some access or the length of some loop depends on."""
         reached = {term for access in self.accesses for term in (access.offset, *access.path)}
-        reached.update(term for path, _ in self.operations for term in path)
+        reached.update(term for path, _, _ in self.operations for term in path)
         waiting = list(reached)
         while waiting:
             new = set(self.terms[waiting.pop()].args) - reached

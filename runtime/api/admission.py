@@ -1,7 +1,6 @@
 """All that happens between a call and the engine: the last checks, the class, and the builds."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, TypeAlias
 
@@ -17,8 +16,9 @@ from runtime.devices.discovery import usable_cores
 from runtime.devices.holdings import limits_for
 from runtime.devices.programs import BuildError
 from runtime.devices.transfers import staging_pays
-from runtime.engine.estimates import Link, cost_of, effective_class
+from runtime.engine.estimates import cost_of, effective_class
 from runtime.errors import InputError
+from runtime.plan.calls import source_text
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import TooLarge, plan_stages
@@ -66,8 +66,8 @@ def _unfit(request: Request, device: Device) -> str:
     launch, local = request.launch, request.launch.layout.grid.local
     if request.pin is not None and not device.matches(request.pin):
         return f"it is pinned to {request.pin}"
-    if local and (math.prod(local) > device.largest_group or any(map(int.__gt__, local, device.largest_local))):
-        limit = f"{device.largest_group} work-items, {device.largest_local} by dimension"
+    if local and not device.traits.takes(local):
+        limit = f"{device.traits.largest_group} work-items, {list(device.traits.largest_local)} by dimension"
         return f"local size {list(local)} is over the limit of {limit}"
     if (needed := sum(arg.size for arg in launch.args if isinstance(arg, LocalMemory))) > device.local_bytes:
         return f"{needed:,} bytes of local memory are over the limit of {device.local_bytes:,}"
@@ -85,7 +85,7 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
     """Settle each held request's class and devices, and build for those side by side. One that cannot is refused."""
     while True:
         with common.lock:
-            splits = [_assess(request, devices, common.costs.links, policy) for request in requests]
+            splits = [_assess(request, devices, common, policy) for request in requests]
         needs = []
         for request, may_split in zip(requests, splits, strict=True):
             case = (request.able, request.effective_class[0], may_split, request.pinned)
@@ -100,9 +100,10 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
                 pass
 
 
-def _assess(request: Request, devices: Sequence[Device], links: Mapping[str, Link], policy: Policy) -> bool:
+def _assess(request: Request, devices: Sequence[Device], common: Common, policy: Policy) -> bool:
     """Returns whether the launch is likely to be cut."""
     able = [device.info for device in devices if device.id not in request.refused]
+    able, links = [device for device in able if device.id not in common.spared] or able, common.costs.links
     request.able, groups, work = tuple([device.id for device in able]), request.launch.layout.groups, request.work()
     if not able:
         return False
@@ -126,12 +127,15 @@ def _builds(request: Request, devices: Sequence[Device], policy: Policy, may_spl
     homeward = frozenset([storage for storage in layout.storage_bytes if request.data[storage].homeward])
     builds = set()
     for device in takers:
+        setting = request.shape.tuning.settings[device.id]
         for chunk in chunks:
             for stage in plan_stages(layout, chunk, limits_for(device, launch, chunk, request.data, homeward)):
                 for piece in (stage.pieces[0], stage.pieces[-1]):
                     moves = stage.shared + piece.moves
                     staged = any(_is_staged(request, move, len(stage.pieces)) for move in moves)
-                    builds.add((device, launch.text(launch.bases(stage, piece)), staged))
+                    builds.add(
+                        (device, source_text(launch, launch.bases(stage, piece), setting, device.traits), staged)
+                    )
     return builds
 
 
@@ -156,6 +160,9 @@ def _build(request: Request, build: Build) -> None:
     try:
         device.resources.programs.kernel(text, launch.source.options, launch.layout.summary.name)
     except BuildError as error:
-        request.refused[device.id] = f"it does not build:\n{error}"
+        if text in (launch.source.text, launch.layout.summary.chunk_source):
+            request.refused[device.id] = f"it does not build:\n{error}"
+        else:
+            request.shape.tuning.give_up(device.id)
     if staged:
         device.resources.staging.warm()

@@ -66,6 +66,7 @@ class Block:
         self.bytes_out = 0
         self.end_s = 0.0
         self.events: list[dict[str, list[Event]]] = []  # if it is timed
+        self.trials: set[int] = set()  # rows whose time says nothing about the others
         self.queued_s = 0.0  # of the first kernel
         self._phases: list[dict[str, Phase]] = []
 

@@ -1,6 +1,6 @@
 """A job with its kernels read, its buffers allocated and its launches checked."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,9 +13,10 @@ from runtime.api.arguments import in_order
 from runtime.api.kernel import Kernel
 from runtime.api.request import Request
 from runtime.api.runtime import Runtime
+from runtime.api.task import Task
 from runtime.errors import InputError, located
 from runtime.job import data
-from runtime.job.loops import Snapshot, Swap, samples, swaps, unroll
+from runtime.job.loops import Snapshot, Swap, job_samples, swaps, unroll
 from runtime.job.model import Buffer, BufferName, Job, Loop, Step
 from runtime.plan.memory import aligned_zeros
 
@@ -52,12 +53,7 @@ class BoundJob:
         self._rt, self.job, self.buffers = rt, job, dict(job.buffers)
         self._kernels: dict[object, Kernel] = {}
         self.arrays, self.notes = allocate(self.buffers, copies), list[str]()
-        # By entry of the job: itself, or a loop's first and last launches.
-        self.samples = [
-            (task, step)
-            for task, entry in enumerate(job.steps)
-            for step in (samples(entry, {}, set()) if isinstance(entry, Loop) else [entry])
-        ]
+        self.samples = job_samples(job.steps)
         for _, step in self.samples:
             with located(step.place):
                 self.notes += self._grow(step)
@@ -66,21 +62,35 @@ class BoundJob:
     def outputs(self) -> list[str]:
         if self.job.outputs is not None:
             return list(self.job.outputs)
-        written = {
-            name
-            for _, step in self.samples
-            for index, name in self._named(step).items()
-            if self.kernel(step).summary.writes(index)
-        }
+        written = {name for _, step in self.samples for name in self.written(step)}
         cycles = [set(names) for entry in self.job.steps for names in swaps(entry)]
         while grown := set().union(*(names for names in cycles if names & written)) - written:
             written |= grown
         return [name for name in self.buffers if name in written]
 
+    @property
+    def follows(self) -> list[list[int]]:
+        """For each entry, the latest ones that it shares a written buffer with. A loop follows itself."""
+        found = [{task} if isinstance(entry, Loop) else set() for task, entry in enumerate(self.job.steps)]
+        writer, readers = dict[str, int](), defaultdict[str, set[int]](set)
+        for task, step in self.samples:
+            written = self.written(step).union(*swaps(self.job.steps[task]))
+            found[task].update(step.after)
+            for name in written.union(self.named(step).values()):
+                found[task].update([writer[name]] if name in writer else ())
+                if name in written:
+                    found[task] |= readers.pop(name, set())
+                    writer[name] = task
+                else:
+                    readers[name].add(task)
+        return list(map(sorted, found))
+
     def kernel(self, step: Step) -> Kernel:
-        key = (step.source, step.name, step.options, repr(step.defines) if step.defines else "")
+        key = (step.source, step.name, step.options, repr(step.defines) if step.defines else "", *step.coarsen.items())
         if not (kernel := self._kernels.get(key)):
-            kernel = self._rt.kernel(step.source, step.name, defines=step.defines, options=step.options)
+            kernel = self._rt.kernel(
+                step.source, step.name, defines=step.defines, options=step.options, coarsen=step.coarsen
+            )
             self._kernels[key] = kernel
         return kernel
 
@@ -96,7 +106,16 @@ class BoundJob:
             step.size, step.local, args, step.offset, step.partition, step.device, reference
         )
 
-    def _named(self, step: Step) -> dict[int, str]:
+    def launch(self, step: Step, named: Mapping[str, object]) -> Task:
+        args, offset = self.arguments(step, named), step.offset
+        return self.kernel(step)(
+            step.size, step.local, *args, global_offset=offset, partition=step.partition, device=step.device
+        )
+
+    def written(self, step: Step) -> set[str]:
+        return {name for index, name in self.named(step).items() if self.kernel(step).summary.writes(index)}
+
+    def named(self, step: Step) -> dict[int, str]:
         """The step's buffers, by parameter."""
         listed = in_order(self.kernel(step).summary, step.args)
         return {index: arg.name for index, arg in enumerate(listed) if isinstance(arg, BufferName)}
@@ -104,7 +123,7 @@ class BoundJob:
     def _grow(self, step: Step) -> Iterator[str]:
         """Enlarge the buffers whose size is a guess that the kernel exceeds, and say so."""
         buffers = self.buffers
-        growable = {index: name for index, name in self._named(step).items() if buffers[name].growable}
+        growable = {index: name for index, name in self.named(step).items() if buffers[name].growable}
         footprint = self.request(step, self.arrays).launch.layout.footprint if growable else None
         for index, name in growable.items():
             if footprint and (needed := footprint.reach(index)) > (buffer := buffers[name]).nbytes:

@@ -9,16 +9,18 @@ from runtime.api.task import Failures, Task
 from runtime.devices.residence import Datum
 from runtime.engine.history import ChunkRecord, History
 from runtime.measure.costs import CostModel, LaunchTiming
+from runtime.tune.library import Library
 
 
 class Common:
     """`lock` guards all of it."""
 
-    def __init__(self, registry: Registry, costs: CostModel) -> None:
+    def __init__(self, registry: Registry, costs: CostModel, library: Library) -> None:
         self.lock = threading.RLock()
-        self.registry, self.costs = registry, costs
+        self.registry, self.costs, self.library = registry, costs, library
         self.history, self.failures = History(), Failures()
         self.next_id = 0
+        self.spared: frozenset[str] = frozenset()  # devices not worth opening, unless no other will do
         self.due: list[tuple[Task, BaseException | None]] = []  # futures to conclude
 
     def conclude_due(self) -> None:

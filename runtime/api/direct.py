@@ -5,10 +5,11 @@ run out, and only then do results return to NumPy arrays. Callers hold the runti
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
@@ -20,6 +21,10 @@ from runtime.api.routing import TINY_S, Route
 from runtime.api.task import DirectTask, Task
 from runtime.devices.execute import DEVICE_ERRORS, failure
 from runtime.devices.stream import Event, Step, Stream, Tokens
+from runtime.plan.calls import DEFAULT
+
+if TYPE_CHECKING:
+    from runtime.tune.online import OnlineTuner
 
 _BEAT_S = 12e-6  # a launch counts once for each of these that it should take
 _FIRST_BLOCK, _LARGEST_BLOCK = 4, 4096  # beats; the caller is held back at two blocks ahead of the device
@@ -41,6 +46,8 @@ class Known:
     lent: list[Lent]
     era: object  # in which its arrays were claimed
     stream: Stream
+    tuner: "OnlineTuner | None" = None
+    trying: bool = False  # the tuner is to be asked about its next launch
 
 
 class Direct:
@@ -89,7 +96,7 @@ class Direct:
     def _launch(self, known: Known, tokens: Tokens) -> Task:
         common, stream, block = self._common, known.stream, self.block or self._open_block()
         try:
-            if known.era is self.era and not stream.timed:
+            if known.era is self.era and not (stream.timed or known.trying):
                 stream.launch(known.step, tokens)
             else:
                 self._launch_slowly(known, tokens, block)
@@ -106,13 +113,29 @@ class Direct:
             uploads, block.bytes_in[len(block.rows)] = stream.claim(known.step)
             known.era, self._leader = self.era, self._leader or known.route
             self._due_s = max(self._due_s, block.start_s) + known.route.total_s
+        trial = known.tuner.propose() if known.tuner and known.trying else None
+        if known.trying:
+            stream.regroup(known.step, trial or known.route.shape.tuning.settings[stream.device.id])
+            known.trying = trial is not None
+        if trial:
+            stream.finish()
         if stream.timed:
             block.queued_s = block.queued_s or time.perf_counter()
-            block.events.append({"write": uploads, "kernel": [stream.launch(known.step, tokens)]})
-        else:
-            stream.launch(known.step, tokens)
+        event = self._try(known, tokens, block) if trial else stream.launch(known.step, tokens)
+        if stream.timed:
+            block.events.append({"write": uploads, "kernel": [event]})
         if claims:
             stream.flush()
+
+    def _try(self, known: Known, tokens: Tokens, block: Block) -> Event:
+        assert known.tuner
+        kernel_s = wall_s = math.inf
+        try:
+            event, kernel_s, wall_s = known.stream.launch_alone(known.step, tokens)
+        finally:
+            known.tuner.report(kernel_s, wall_s)
+        block.trials.add(len(block.rows))
+        return event
 
     def replay(self, tape: Sequence[tuple[int, Tokens]], keys: Sequence[Hashable], start: int) -> int:
         """Launch the entries from `start` on, for as long as they need nothing else. Returns where that ended."""
@@ -127,7 +150,7 @@ class Direct:
             for position in range(start, len(tape)):
                 which, tokens = tape[position]
                 entry = known.get(which) or known.setdefault(which, self.known.get(keys[which]))
-                if not entry or budget <= 0 or entry.era is not era:
+                if not entry or budget <= 0 or entry.era is not era or entry.trying:
                     break
                 launch(entry.step, tokens)
                 rows.append(entry.row)
@@ -151,7 +174,8 @@ class Direct:
         if sweep or not (known and known.lent == lent):
             launch, shape = request.launch, request.shape
             overlap = route.kernel_s > _WORTH_OVERLAP_S and shape.items < route.device.filling_items
-            step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, overlap)
+            setting = DEFAULT if sweep else shape.tuning.settings[route.device.id]
+            step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, setting, overlap)
             grid = launch.layout.grid
             row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
             known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream)
@@ -163,6 +187,9 @@ class Direct:
             if len(stream.steps) <= _FIRST_STEPS:
                 self._first_bytes = self._lease.nbytes
         known.route = route
+        if not sweep and (tuner := request.shape.tuning.tuner(route.device.id, route.kernel_s)):
+            known.tuner, known.trying = tuner, True
+            tuner.earn(route.kernel_s)
         return self._launch(known, tokens)
 
     def _stream_for(self, request: Request, route: Route) -> Stream:
@@ -202,6 +229,11 @@ class Direct:
         except Exception as error:
             self._abandon(error)
         self.budget = self._block_beats = min(_LARGEST_BLOCK, 2 * max(beats, self._block_beats))
+        rounds = beats / max(1, sum([known.beats for known in self.known.values()]))  # as if they took turns
+        for known in self.known.values():
+            if known.tuner:
+                known.tuner.earn(rounds * known.route.kernel_s)
+                known.trying = True
         return beats
 
     def _land_previous(self) -> None:
@@ -219,7 +251,7 @@ class Direct:
             self._common.history.add(len(block.rows), block.records)
         if block.timed:
             for index, row in enumerate(block.rows):
-                if row.timing:
+                if row.timing and index not in block.trials:
                     self._common.learn(row.timing, [block.record(index)], row.pinned)
 
     def markers(self) -> list[Event]:

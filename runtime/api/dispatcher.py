@@ -1,5 +1,6 @@
 """Drives the engine with real devices: one thread for each to start its placements, and one timer."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import schedulers
 from runtime.api.common import Common
@@ -23,6 +25,9 @@ from runtime.errors import RunError
 from runtime.measure.costs import KernelCosts
 from runtime.plan.layout import Layout
 from runtime.plan.validity import Validity, spanned, without
+
+if TYPE_CHECKING:
+    from runtime.tune.online import OnlineTuner
 
 _SAVE_EVERY_S = 10
 
@@ -132,14 +137,22 @@ class Dispatcher:
 
     def _run(self, placement: schedulers.Placement, ahead: bool) -> None:
         pending = self._pending[placement.task.id]
-        request, done = pending.request, partial(self._landed, placement, self._company(placement))
+        request, company, device = pending.request, self._company(placement), placement.device.id
         if error := self._cancelled or self._engine.failure(placement.task.id):
-            done([], error)
+            self._landed(placement, company, None, [], error)
             return
         chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
+        tuner = trial = None
+        if chunk == request.launch.layout.grid.whole and not request.shape.layout.tied:
+            with self._common.lock:
+                kernel_s = request.shape.timing.seconds(device, 1, False)
+                if tuner := request.shape.tuning.tuner(device, kernel_s):
+                    tuner.earn(kernel_s)
+                    trial = tuner.propose()
         homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
-        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead)
-        execute(self._devices[placement.device.id], order, done)
+        setting = trial or request.shape.tuning.settings[device]
+        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead, setting)
+        execute(self._devices[device], order, partial(self._landed, placement, company, tuner if trial else None))
 
     def _company(self, placement: schedulers.Placement) -> tuple[bool, bool]:
         """Whether other devices have work, and whether this one has more."""
@@ -150,15 +163,19 @@ class Dispatcher:
         self,
         placement: schedulers.Placement,
         company: tuple[bool, bool],
+        trying: "OnlineTuner | None",
         records: list[ChunkRecord],
         error: BaseException | None,
     ) -> None:
         common, pending = self._common, self._pending[placement.task.id]
         with common.lock:
+            if trying:
+                kernel_s = sum([record.phases["kernel"].busy_s for record in records])
+                trying.report(kernel_s, records[-1].end_s - records[0].start_s if records else math.inf)
             if records:
                 pending.task.records += records
                 common.history.add(len(records), records.copy)
-                if not pending.request.launch.reference:
+                if not (pending.request.launch.reference or trying):
                     company = (company[0] or self._company(placement)[0], company[1])
                     common.learn(pending.request.shape.timing, records, pending.request.pinned, *company)
             self._placed[placement.device.id] -= 1

@@ -24,6 +24,7 @@ from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError, located
 from runtime.job.loops import Snapshot, saved_buffers, swaps
 from runtime.job.model import Job, Loop, Step
+from runtime.tune.defines import with_tuned_defines
 
 KEPT_LAUNCHES = 200_000  # of loops, in the history
 
@@ -35,7 +36,8 @@ Saver = Callable[[str, NDArray[Any]], None]
 class JobResult:
     outputs: Arrays = field(default_factory=dict)
     history: list[ChunkRecord] = field(default_factory=list)  # times count from the run's start
-    requests: list[tuple[int, Request]] = field(default_factory=list)  # by entry; of a loop, the first and last
+    launches: list[tuple[int, Step, Request]] = field(default_factory=list)  # by entry; a loop's first and last
+    follows: list[list[int]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     notes: list[str] = field(default_factory=list)
     comparisons: list[Comparison] | None = None  # if verified
@@ -66,18 +68,19 @@ def run_job(
     result = JobResult()
     with located(job.path):
         with result.timing("analysis"):
-            bound = BoundJob(rt, job, copies=2 if verify else 1)
+            bound = BoundJob(rt, with_tuned_defines(rt, job), copies=2 if verify else 1)
             run = _Run(rt, bound, save)
-            result.requests, result.notes = run.check(), bound.notes
+            requests, result.notes, result.follows = run.check(), bound.notes, bound.follows
+            result.launches = [(*sample, each) for sample, (_, each) in zip(bound.samples, requests, strict=True)]
         try:
             rt.launcher.direct.always_timed = timed
             with result.timing("build"):
-                run.prepare(result.requests)
+                run.prepare(requests)
             with result.timing("data"):
                 fill(bound.arrays, bound.buffers, seed)
-                run.lock_pages(result.requests)
+                run.lock_pages(requests)
             with watch(run.progress) if watch else nullcontext(), result.timing("makespan") as start_s:
-                result.outputs = run.run(result.requests)
+                result.outputs = run.run(requests)
         finally:
             run.release()
     records = (record.since(start_s, entry) for entry, task in run.tasks for record in task.history)
@@ -88,7 +91,7 @@ def run_job(
         result.notes.append("the loops saved nothing, because there is no --out")
     if verify:
         with result.timing("verify"), located(job.path):
-            expected = _reference(rt, bound, seed)
+            expected = _reference(rt, bound, job, seed)
             outputs = result.outputs.items()
             result.comparisons = [compare(bound.buffers[name], array, expected[name]) for name, array in outputs]
     return result
@@ -127,6 +130,7 @@ class _Run:
             crosses = name in self._outputs or not array.datum.blank
             array.datum.pinned = locks and crosses and array.nbytes >= LEAST_LOCKED_BYTES
         by_entry = dict(requests)
+        self._launcher.spare_gpus([request for _, request in requests], max(1, self._bound.job.launches))
         with self._launcher.holding([request for _, request in requests]) as held:
             self._launcher.prepare(held)
             for looping, entries in self._sections:
@@ -171,14 +175,7 @@ class _Run:
                     self._save(step.name, named[step.buffer].numpy())
                 continue
             try:
-                started = bound.kernel(step)(
-                    step.size,
-                    step.local,
-                    *bound.arguments(step, named),
-                    global_offset=step.offset,
-                    partition=step.partition,
-                    device=step.device,
-                )
+                started = bound.launch(step, named)
             except InputError as error:
                 raise InputError(f"{step.place}: {error}") from None
             self._looped += 1
@@ -213,14 +210,14 @@ class _Run:
             array.datum.homeward = False
             array.discard()
         self._launcher.leave()
-        self._launcher.direct.always_timed = False
+        self._launcher.direct.always_timed, self._launcher.common.spared = False, frozenset()
 
 
-def _reference(rt: Runtime, bound: BoundJob, seed: int) -> Arrays:
+def _reference(rt: Runtime, bound: BoundJob, job: Job, seed: int) -> Arrays:
     """The job's result with every kernel whole, in the listed order, on the first GPU that can run it, if any."""
     arrays = allocate(bound.buffers)
     fill(arrays, bound.buffers, seed)
-    for entry in bound.job.steps:
+    for entry in job.steps:
         for step in walk(entry, arrays, Counter()):
             if isinstance(step, Snapshot):
                 continue

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Integral
@@ -27,6 +27,7 @@ from runtime.errors import InputError
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
+from runtime.tune.library import Tuning
 
 Scalars = tuple[tuple[int, bytes], ...]  # by parameter
 ByteCounts = tuple[tuple[int, int], ...]
@@ -52,14 +53,14 @@ def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
 
 
 class Kernel:
-    def __init__(self, source: Source, name: str, launcher: Launcher) -> None:
-        self.name = name
+    def __init__(self, source: Source, name: str, launcher: Launcher, coarsen: Mapping[str, int]) -> None:
+        self.name, self._coarsen = name, coarsen
         self._source, self._launcher, self._direct = source, launcher, launcher.direct
         self._lock, self._loans = launcher.common.lock, launcher.common.registry.loans
         self.summary, self._refused = read_kernel(source, name, launcher.devices)
         with self._lock:
             self._costs = launcher.common.costs.kernel(source.text, source.options, name)
-        self._largest_group = min(device.largest_group for device in launcher.devices)
+        self._largest_group = min(device.traits.largest_group for device in launcher.devices)
         # Only the arguments that reach an index or a loop shape a launch: a new seed or scale needs no new plan.
         self._shaping = self.summary.shaping_params()
         params = self.summary.params
@@ -200,4 +201,7 @@ class Kernel:
     ) -> Shape:
         summary = self.summary.opaque("it is the reference") if reference else self.summary
         null_pointers = dict.fromkeys(range(len(summary.params)), 0)
-        return Shape(Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings), self._costs)
+        layout = Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings)
+        with self._lock:
+            tuning = Tuning(self._launcher.common.library, self._costs.key, layout, self._coarsen)
+        return Shape(layout, self._costs, tuning)

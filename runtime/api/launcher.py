@@ -138,6 +138,15 @@ class Launcher:
             self._dispatcher.changed.wait_for(lambda: self._dispatcher.backlog < _BACKLOG)
             self.common.failures.raise_first()
 
+    def spare_gpus(self, requests: Sequence[Request], times: int) -> None:
+        """If making the requests so many times is all there is to do, and a CPU would hardly notice it."""
+        cpu = next((device.id for device in self.devices if device.info.kind == "cpu"), None)
+        if not cpu or self._router.policy != "earliest" or any(cpu in request.refused for request in requests):
+            return
+        with self.common.lock:
+            if times * sum([request.shape.timing.seconds(cpu, 1, False) for request in requests]) < TINY_S:
+                self.common.spared = frozenset([d.id for d in self.devices if d.traits.is_gpu and not d.is_open])
+
     def are_brief(self, requests: Sequence[Request]) -> bool:
         """Whether held requests would end sooner one by one than the engine could get through them."""
         return self._router.policy == "earliest" and self._router.total_s(requests) < TINY_S + _TASK_S * len(requests)

@@ -18,6 +18,7 @@ from runtime.measure.guess import Size
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim, Layout
 from runtime.plan.validity import HOME, Ranges
+from runtime.tune.library import Tuning
 
 if TYPE_CHECKING:
     from runtime.api.routing import Route
@@ -26,14 +27,14 @@ if TYPE_CHECKING:
 class Shape:
     """What is known of all launches with one layout."""
 
-    def __init__(self, layout: Layout, costs: KernelCosts) -> None:
-        self.layout, self.costs, self.items = layout, costs, items(layout.grid.whole)
+    def __init__(self, layout: Layout, costs: KernelCosts, tuning: Tuning) -> None:
+        self.layout, self.costs, self.tuning, self.items = layout, costs, tuning, items(layout.grid.whole)
         self.claims = layout.claims(layout.grid.whole)
         group = math.prod(layout.grid.local or (min(layout.granule[0], layout.steady_width),))
         # In operations, a byte from memory costs a CPU less where it can stream than inside a loop.
         byte = 2 if len(layout.summary.operations) > 1 else 0.6
-        touched = sum(total_bytes(use.read + use.written) for use in layout.use(layout.grid.whole).values())
-        operations = max(layout.footprint.operations, int(byte * touched / self.items))
+        self.touched_bytes = sum(total_bytes(use.read + use.written) for use in layout.use(layout.grid.whole).values())
+        operations = max(layout.footprint.operations, int(byte * self.touched_bytes / self.items))
         self.timing = LaunchTiming(costs, Size(self.items, operations, group))
         self.routes: dict[Hashable, Route] = {}
         self.built: set[Hashable] = set()  # the cases that need no more builds

@@ -9,6 +9,7 @@ from runtime.devices.device import Device
 from runtime.devices.holdings import can_keep
 from runtime.engine.estimates import Work, cost_of, regret_s, together_s
 from runtime.measure.costs import CostModel
+from runtime.plan.calls import source_text
 from schedulers.eft import SPLIT_SHARE
 from schedulers.probing import HOPE, SHORT_S
 
@@ -120,11 +121,9 @@ def _circumstances(request: Request) -> tuple[object, ...]:
 
 def _fits(request: Request, device: Device) -> bool:
     launch = request.launch
+    if not is_built(launch, device, source_text(launch, None, request.shape.tuning.settings[device.id], device.traits)):
+        return False
     if not device.in_place:
-        return can_keep(device, launch) and is_built(launch, device, launch.source.text)
+        return can_keep(device, launch)
     whole = max(launch.layout.storage_bytes.values(), default=0) <= device.largest_allocation
-    return (
-        whole
-        and len(device.limits(launch).in_place) == len(request.data)
-        and is_built(launch, device, launch.source.text)
-    )
+    return whole and len(device.limits(launch).in_place) == len(request.data)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import schedulers
 from runtime import cache
-from runtime.access.source import Source, load_source
+from runtime.access.source import load_source
 from runtime.api import selectors
 from runtime.api.admission import Policy
 from runtime.api.arrays import Array, as_bytes
@@ -25,7 +25,10 @@ from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
 from runtime.measure.costs import CostModel
+from runtime.plan.calls import coarsening
 from runtime.plan.memory import aligned_zeros, copy_bytes
+from runtime.tune import results
+from runtime.tune.library import Library
 
 
 class Runtime:
@@ -40,10 +43,12 @@ class Runtime:
         standin_gpu: bool | int = False,
         memory_cap: int | None = None,
         reproducible: bool = False,
+        tuning: bool | str | Path = True,
     ) -> None:
         if memory_cap is not None and not (isinstance(memory_cap, Integral) and memory_cap > 0):
             raise InputError(f"the memory cap must be a positive number of bytes, not {memory_cap!r}")
         selector, self.selector = selectors.load_selector(select, select_options or {})
+        shipped = [] if isinstance(tuning, bool) else results.read(Path(tuning))
         self.hardware, _ = choose(devices, max(0, int(standin_gpu or 0)), memory_cap)
         self.devices = tuple(device.info for device in self.hardware)
         timings = None if reproducible else cache.folder() / "costs.sqlite"
@@ -52,9 +57,10 @@ class Runtime:
         if isinstance(select, str) and not reproducible:
             policy = "earliest" if select == "eft" else "by class" if select in selectors.SEEDS else "unknown"
         engine = Engine(self.devices, costs.links, selector, self.selector, reproducible)
-        self._common = Common(Registry(self.hardware, not reproducible), costs)
+        library = Library(self.hardware, shipped, learns=bool(tuning) and not reproducible)
+        self._common = Common(Registry(self.hardware, not reproducible), costs, library)
         self.launcher = Launcher(self.hardware, engine, self._common, policy)
-        self._kernels: dict[tuple[Source, str], Kernel] = {}
+        self._kernels: dict[tuple[object, ...], Kernel] = {}
 
     def kernel(
         self,
@@ -63,12 +69,13 @@ class Runtime:
         *,
         defines: Mapping[str, object] | None = None,
         options: str | Sequence[str] = (),
+        coarsen: int | Mapping[str, int] | None = None,
     ) -> Kernel:
         """The kernel `name` of a source text, or of a file if `source` is a Path."""
         self.launcher.check_open()
-        key = (load_source(source, defines, options), name)
-        if key not in self._kernels:
-            self._kernels[key] = Kernel(*key, self.launcher)
+        loaded, factors = load_source(source, defines, options), coarsening(coarsen)
+        if (key := (loaded, name, *sorted(factors.items()))) not in self._kernels:
+            self._kernels[key] = Kernel(loaded, name, self.launcher, factors)
         return self._kernels[key]
 
     def array(self, initial: ArrayLike, dtype: DTypeLike | None = None) -> Array:

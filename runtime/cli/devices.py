@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from runtime.cli.options import add_device_options
+from runtime.files import to_json
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -15,14 +16,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from runtime.devices.choice import choose
     from runtime.report import tables
-    from runtime.report.summary import describe_device, to_json
+    from runtime.report.summary import describe_device
 
     used, unused = choose(args.devices, args.standin_gpu, args.memory_cap, thorough=True, retest=args.retest)
     left_out = [{"name": each.handle.name.strip(), "driver": each.driver, "reason": each.left_out} for each in unused]
     if args.json:
-        sys.stdout.buffer.write(to_json({"devices": list(map(describe_device, used)), "left_out": left_out}) + b"\n")
+        sys.stdout.buffer.write(to_json({"devices": list(map(describe_device, used)), "left_out": left_out}))
         return 0
-    console = tables.plain_console()
     rows = [
         (
             each.id,
@@ -34,9 +34,8 @@ def execute(args: argparse.Namespace) -> int:
         )
         for each in used
     ]
-    console.print(
-        tables.table(("id", "name", "driver", "units", "memory", "data"), rows, ("units", "memory")), soft_wrap=False
+    tables.show(
+        tables.Table(("id", "name", "driver", "units", "memory", "data"), rows, ("units", "memory")),
+        *(f"left out: {entry['name']} ({entry['driver']}): {entry['reason']}" for entry in left_out),
     )
-    for entry in left_out:
-        console.print(f"left out: {entry['name']} ({entry['driver']}): {entry['reason']}")
     return 0

@@ -5,6 +5,40 @@ import contextlib
 import json
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runtime.cli.examples import job_path
+from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.api.setup import Setup
+
+
+def add_run_options(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
+    add = parser.add_argument
+    add("job", nargs=nargs, metavar="JOB", help="a job file, a PySchedCL spec, graph or .task list, or example:NAME")
+    add("--seed", type=natural, default=0, help="for random buffers (default 0)")
+
+
+def add_tuning_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--tuning", type=Path, default=True, metavar="FILE", help="also use these results of `tandem tune --export`")
+    add("--no-tuning", dest="tuning", action="store_false", help="use no tuning results, and do not tune online")
+
+
+def read_setup(args: argparse.Namespace) -> "Setup":
+    from runtime.api.setup import Setup
+
+    options = {name: getattr(args, name) for name in ("devices", "standin_gpu", "memory_cap", "tuning") if name in args}
+    return Setup(job_path(args.job), dict(args.set), tuple(args.source_path), args.seed, options)
+
+
+def make_folder(folder: Path, purpose: str) -> None:
+    """Before the work whose results it is to hold."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{purpose}: cannot make the folder {folder}: {error.strerror}") from None
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +98,12 @@ def assignment(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     return name.strip(), value
+
+
+def positive(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
 
 
 def natural(text: str) -> int:

@@ -1,5 +1,6 @@
 """A progress bar for runs that take long enough to need one."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ _REFRESH_S = 0.2
 
 @contextmanager
 def show_progress(share_done: Callable[[], float]) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
     over = threading.Event()
     thread = threading.Thread(target=_draw, args=(share_done, over), daemon=True)
     thread.start()

@@ -72,9 +72,9 @@ def execute(args: argparse.Namespace) -> int:
         )
         for name in result.makespans_s
     ]
-    headers, console = ("selector", "makespan", f"over {names[0]}", "over the bound"), tables.plain_console()
-    console.print(tables.table(headers, rows, headers[1:]), soft_wrap=False)
-    console.print(f"\nlower bound {tables.duration(bound_s)} on {args.machine}; {note}")
+    headers = ("selector", "makespan", f"over {names[0]}", "over the bound")
+    bound = f"\nlower bound {tables.duration(bound_s)} on {args.machine}; {note}"
+    tables.show(tables.Table(headers, rows, headers[1:]), bound)
     return 0
 
 

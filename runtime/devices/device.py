@@ -18,6 +18,7 @@ from runtime.devices.pinning import PinnedMemory, locks_pages
 from runtime.devices.programs import Programs, identity
 from runtime.devices.transfers import Receiver, Sender, Staging
 from runtime.measure.guess import Hardware
+from runtime.plan.calls import Traits
 from runtime.plan.launch import Launch
 from runtime.plan.moves import Limits
 
@@ -81,17 +82,19 @@ class Device:
         self.driver, self.in_place = found.driver, found.in_place
         self.units: int = handle.max_compute_units
         self.filling_items = 1024 * self.units  # fewer leave room for another kernel
-        self.largest_group: int = handle.max_work_group_size
-        self.largest_local: list[int] = list(handle.max_work_item_sizes)
+        is_gpu, portable = bool(handle.type & cl.device_type.GPU), handle.platform.name.startswith("Portable")
+        self.traits = Traits(handle.max_work_group_size, tuple(handle.max_work_item_sizes), is_gpu, not portable)
+        self.model = f"{self.info.name}, {self.units} units, {handle.platform.name}"
         self.local_bytes: int = handle.local_mem_size
         self.has_images = bool(handle.image_support)
+        self.has_doubles = "cl_khr_fp64" in handle.extensions
         self.largest_allocation: int = handle.max_mem_alloc_size
         self.own_memory_bytes: int = handle.global_mem_size * 7 // 8  # the driver needs some too
         capped = memory_cap is not None and found.kind == "gpu"
         self.memory_bytes = min(self.own_memory_bytes, memory_cap or 0) if capped else self.own_memory_bytes
         self.locks_pages = locks_pages(handle)
         key = cache.digest(repr((identity(handle), self.units, self.in_place)).encode()).hex()[:16]
-        self.hardware = Hardware(key, self.units, bool(handle.type & cl.device_type.GPU), self.in_place)
+        self.hardware = Hardware(key, self.units, is_gpu, self.in_place)
         self._lock = threading.Lock()
         self._resources: Resources | None = None
 

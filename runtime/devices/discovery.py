@@ -12,6 +12,7 @@ import pyopencl as cl
 from msgspec import Struct
 
 from runtime import cache
+from runtime.devices.loading import loader, platforms
 from runtime.devices.programs import BuildError, Programs, identity
 from schedulers.contract import Kind
 
@@ -60,12 +61,8 @@ def discover(divided: bool = False, thorough: bool = False, retest: bool = False
 
 
 def _by_hardware() -> dict[object, list[cl.Device]]:
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # the loader's way of saying that there are none
-        return {}
     hardware: dict[object, list[cl.Device]] = {}
-    for platform in platforms:
+    for platform in platforms():
         namesakes: Counter[str] = Counter()
         try:
             handles = platform.get_devices()
@@ -82,7 +79,7 @@ def _by_hardware() -> dict[object, list[cl.Device]]:
 
 def _address(handle: cl.Device) -> bytes:
     """Tells like GPUs apart. pyopencl has no accessor for either query."""
-    query = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
+    query = loader().clGetDeviceInfo
     answer = ctypes.create_string_buffer(16)
     for key in (_PCI_BUS_INFO, _UUID):
         if query(ctypes.c_void_p(handle.int_ptr), key, ctypes.c_size_t(len(answer)), answer, None) == 0:

@@ -13,7 +13,6 @@ import pyopencl as cl
 
 from runtime.access.boxes import total_bytes
 from runtime.access.grid import Chunk, items
-from runtime.access.transform import launch_arguments
 from runtime.devices import merging
 from runtime.devices.arguments import kernel_arguments, read_image
 from runtime.devices.crew import Job
@@ -25,6 +24,7 @@ from runtime.devices.timing import phases
 from runtime.devices.transfers import Block, Handler
 from runtime.engine.history import ChunkRecord
 from runtime.errors import RunError
+from runtime.plan.calls import Setting, plan_call, without_local
 from runtime.plan.launch import Launch
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
@@ -39,6 +39,7 @@ class Order(NamedTuple):
     data: Sequence[Datum]  # the storages, then the images
     homeward: frozenset[int]  # the storages whose results must reach host memory
     ahead: bool  # it is queued behind a task that it depends on
+    setting: Setting
 
 
 Done = Callable[[list[ChunkRecord], BaseException | None], None]
@@ -177,20 +178,19 @@ class _Run:
             flight.uploads = []
 
     def _launch_kernel(self, stage: Stage, flight: _Flight, waits: list[cl.Event]) -> None:
-        launch, chunk, device = self._launch, flight.piece.chunk, self._device
-        grid, bases = launch.layout.grid, launch.bases(stage, flight.piece)
-        kernel = self._resources.programs.kernel(launch.text(bases), launch.source.options, launch.layout.summary.name)
+        launch, setting, events = self._launch, self._order.setting, flight.events["kernel"]
+        call = plan_call(launch, flight.piece.chunk, launch.bases(stage, flight.piece), setting, self._device.traits)
+        kernel = self._resources.programs.kernel(call.text, launch.source.options, launch.layout.summary.name)
         flight.args = kernel_arguments(self._resources.context, launch, flight.buffers)
-        for index, arg in enumerate(
-            flight.args if bases is None else launch_arguments(grid, chunk, bases) + flight.args
-        ):
+        for index, arg in enumerate(call.leading + flight.args):
             kernel.set_arg(index, arg)
         queue, flight.queued_s = self._resources.queues[self._lane], time.perf_counter()
-        for part, local in launch.layout.ranges(chunk, device.largest_group, not device.hardware.is_gpu):
-            offset, size = grid.extent(part)
-            flight.events["kernel"].append(
-                cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset if any(offset) else None, waits)
-            )
+        try:
+            events += [cl.enqueue_nd_range_kernel(queue, kernel, *each, waits) for each in call.ranges]
+        except cl.Error:
+            if not setting.local or len(call.ranges) > 1:
+                raise
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel, *without_local(call.ranges)[0], waits))
         queue.flush()
 
     def _start_downloads(self, flight: _Flight) -> None:

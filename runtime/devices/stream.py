@@ -1,6 +1,7 @@
 """Whole launches that the calling thread puts straight into one device's queues, with nothing else running."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from runtime.devices.arguments import kernel_arguments
 from runtime.devices.copies import enqueue_ranges
 from runtime.devices.device import Device
 from runtime.devices.residence import Datum, boxes, fill_with_zeros, make_room, upload
+from runtime.devices.timing import busy_s
+from runtime.plan.calls import NdRange, Setting, nd_range, nd_ranges, plan_call, without_local
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim
 from runtime.plan.moves import allocation
@@ -18,7 +21,6 @@ from runtime.plan.validity import HOME, Ranges, length
 
 Event: TypeAlias = cl.Event
 Tokens: TypeAlias = tuple[Any, ...]  # a call's arguments: the bytes of each value, and what identifies the others
-NdRange: TypeAlias = tuple[tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]  # size, local, offset
 
 _enqueue = cl.enqueue_nd_range_kernel
 
@@ -36,23 +38,32 @@ class _Slot:
 class Step:
     """A launch. Once it has claimed its arrays, repeating it takes only the enqueue."""
 
-    __slots__ = ("claims", "lane", "launch", "overlap", "ranges", "scalars", "slot", "tokens", "values")
+    __slots__ = (
+        "claims",
+        "lane",
+        "launch",
+        "layout",
+        "overlap",
+        "ranges",
+        "scalars",
+        "setting",
+        "slot",
+        "tokens",
+        "values",
+    )
     slot: _Slot
+    ranges: list[NdRange]
+    scalars: list[tuple[int, int]]  # their places among the values, and among the tokens
     values: list[Any]
     lane: int
 
-    def __init__(self, launch: Launch, claims: list[tuple[Datum, Claim]], ranges: list[NdRange], overlap: bool) -> None:
+    def __init__(self, launch: Launch, claims: list[tuple[Datum, Claim]], setting: Setting, overlap: bool) -> None:
         self.launch: Launch | None = launch  # only until its first claim, because it holds the user's arrays
-        self.claims, self.ranges, self.overlap = claims, ranges, overlap
-        self.scalars = [index for index, value in enumerate(launch.args) if type(value) is bytes]
+        self.claims, self.layout, self.setting, self.overlap = claims, launch.layout, setting, overlap
         self.tokens: Tokens = ()
 
     def reshape(self, grid: Grid) -> None:
-        self.ranges = [_nd_range(grid)]
-
-
-def _nd_range(grid: Grid) -> NdRange:
-    return grid.size, grid.local, grid.offset if any(grid.offset) else None
+        self.ranges = [nd_range(grid)]
 
 
 def wait_for(events: Sequence[Event]) -> None:
@@ -86,13 +97,11 @@ class Stream:
         id = self.device.id
         return 0 if self.device.in_place else sum([allocation(each.nbytes) for each in data if id not in each.mirrors])
 
-    def step(self, launch: Launch, data: Sequence[Datum], claims: dict[int, Claim], overlap: bool) -> Step:
+    def step(
+        self, launch: Launch, data: Sequence[Datum], claims: dict[int, Claim], setting: Setting, overlap: bool
+    ) -> Step:
         """With `overlap` it may run beside others. There must be room for it, unless it is the first."""
-        layout, ranges = launch.layout, []
-        for part, local in layout.ranges(layout.grid.whole, self.device.largest_group, False):
-            offset, size = layout.grid.extent(part)
-            ranges.append(_nd_range(Grid(size, local, offset)))
-        self.steps.append(Step(launch, [(datum, claims[index]) for index, datum in enumerate(data)], ranges, overlap))
+        self.steps.append(Step(launch, [(datum, claims[index]) for index, datum in enumerate(data)], setting, overlap))
         return self.steps[-1]
 
     def claim(self, step: Step) -> tuple[list[Event], int]:
@@ -136,11 +145,13 @@ class Stream:
             )
             if claim.replaces(datum.nbytes):
                 datum.error = None
-        kernel = resources.programs.kernel(launch.source.text, launch.source.options, launch.layout.summary.name)
+        text, leading, step.ranges = plan_call(launch, launch.layout.grid.whole, None, step.setting, self.device.traits)
+        kernel = resources.programs.kernel(text, launch.source.options, launch.layout.summary.name)
+        step.values = leading + kernel_arguments(resources.context, launch, buffers)
         if kernel not in self._slots:
-            self._slots[kernel] = _Slot(kernel, len(launch.args))
-        step.slot, step.values = self._slots[kernel], kernel_arguments(resources.context, launch, buffers)
-        step.launch = None
+            self._slots[kernel] = _Slot(kernel, len(step.values))
+        step.scalars = [(len(leading) + index, index) for index, arg in enumerate(launch.args) if type(arg) is bytes]
+        step.slot, step.launch = self._slots[kernel], None
 
     def _send(self, lane: int, datum: Datum, buffer: cl.Buffer, ranges: Ranges, blank: bool) -> list[Event]:
         resources, queue = self._resources, self._queues[lane]
@@ -190,8 +201,8 @@ class Stream:
     def launch(self, step: Step, tokens: Tokens) -> Event:
         slot = step.slot
         if step.tokens is not tokens and step.tokens != tokens:
-            for index in step.scalars:
-                step.values[index] = tokens[index]
+            for place, index in step.scalars:
+                step.values[place] = tokens[index]
             step.tokens, slot.step = tokens, None
         if slot.step is not step:
             slot.step, current = None, slot.values
@@ -200,9 +211,31 @@ class Stream:
                     slot.kernel.set_arg(index, value)
                     current[index] = value
             slot.step = step
-        for size, local, offset in step.ranges:
-            event = _enqueue(self._queues[step.lane], slot.kernel, size, local, offset)
+        try:
+            for size, local, offset in step.ranges:
+                event = _enqueue(self._queues[step.lane], slot.kernel, size, local, offset)
+        except cl.Error:
+            if not step.setting.local or len(step.ranges) > 1:
+                raise
+            step.ranges = without_local(step.ranges)
+            return _enqueue(self._queues[step.lane], slot.kernel, *step.ranges[0])
         return event
+
+    def regroup(self, step: Step, setting: Setting) -> None:
+        """Give a step that has claimed its arrays another local size."""
+        if setting != step.setting:
+            layout, step.setting = step.layout, setting
+            step.ranges = nd_ranges(layout, layout.grid.whole, setting, self.device.traits)
+
+    def launch_alone(self, step: Step, tokens: Tokens) -> tuple[Event, float, float]:
+        """Launch in a finished stream, and wait. Also returns the kernel's time, and the caller's."""
+        queues, self._queues, start_s = self._queues, self._resources.queues, time.perf_counter()
+        try:
+            event = self.launch(step, tokens)
+        finally:
+            self._queues = queues
+        event.wait()
+        return event, busy_s([event]), time.perf_counter() - start_s
 
     def flush(self) -> None:
         for lane in self._used:

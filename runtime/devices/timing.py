@@ -14,6 +14,10 @@ def queued_after_s(first: Any, second: Any) -> float:
     return float(second.get_profiling_info(_QUEUED) - first.get_profiling_info(_QUEUED)) / 1e9
 
 
+def busy_s(events: Sequence[Any]) -> float:
+    return float(sum([event.get_profiling_info(_END) - event.get_profiling_info(_START) for event in events])) / 1e9
+
+
 def phases(
     events: Mapping[str, Sequence[Any]], queued_s: float, earliest_s: float, latest_s: float
 ) -> dict[str, Phase]:

@@ -86,7 +86,16 @@ def unroll(loop: Loop, saves: Counter[str], indices: Indices) -> Iterator[Step |
                 yield Snapshot(buffer, f"{buffer}@{saves[buffer]:06}")
 
 
-def samples(loop: Loop, indices: Indices, seen: set[int], ends: bool = True) -> Iterator[Step]:
+def job_samples(entries: Iterable[Step | Loop]) -> list[tuple[int, Step]]:
+    """By entry of the job: itself, or a loop's first and last launches."""
+    return [
+        (task, step)
+        for task, entry in enumerate(entries)
+        for step in (_samples(entry, {}, set()) if isinstance(entry, Loop) else [entry])
+    ]
+
+
+def _samples(loop: Loop, indices: Indices, seen: set[int], ends: bool = True) -> Iterator[Step]:
     """Each step as first launched, and as in the first and last iterations. `seen` collects their ids."""
     times = _times(loop, indices)
     edges = sorted({0, times - 1} if loop.index else {0}) if times else []
@@ -94,7 +103,7 @@ def samples(loop: Loop, indices: Indices, seen: set[int], ends: bool = True) -> 
         inside, at_end = _inside(loop, indices, iteration), ends and iteration in edges
         for entry in loop.body:
             if isinstance(entry, Loop):
-                yield from samples(entry, inside, seen, at_end)
+                yield from _samples(entry, inside, seen, at_end)
             elif id(entry) not in seen or (at_end and not isinstance(entry, Step)):
                 seen.add(id(entry))
                 yield entry if isinstance(entry, Step) else entry(inside)

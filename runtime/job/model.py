@@ -54,6 +54,10 @@ class BufferName:
     name: str
 
 
+Define: TypeAlias = int | float | str
+Defines: TypeAlias = tuple[tuple[str, Define], ...]
+
+
 @dataclass(frozen=True)
 class Step:
     """One launch of a kernel."""
@@ -70,6 +74,19 @@ class Step:
     partition: int | None = None
     device: str | None = None
     after: tuple[int, ...] = ()  # earlier steps of the job that it must follow, though it shares no buffer with them
+    flops: float | None = None
+    coarsen: Mapping[str, int] = field(default_factory=dict)  # by kind of device
+    tunable: Mapping[str, tuple[Define, ...]] = field(default_factory=dict)  # the first of each is the default
+    variant: "Callable[[Mapping[str, Define]], Step] | None" = field(default=None, compare=False)  # with other values
+    tuned: Defines = ()  # the values that tuning has given it
+
+    @property
+    def entry(self) -> str:
+        """Its place, without the loops' indices."""
+        return self.place.partition(" at ")[0]
+
+    def with_defines(self, defines: Defines) -> "Step":
+        return self.variant(dict(defines)) if self.variant and defines else self
 
 
 Indices: TypeAlias = Mapping[str, int]  # of the enclosing loops
@@ -93,3 +110,9 @@ class Job:
     steps: tuple[Step | Loop, ...]
     outputs: tuple[str, ...] | None = None  # None: every buffer that is written
     launches: int = 0  # within its loops
+    params: Mapping[str, int] = field(default_factory=dict)  # those that are whole numbers, and not worked out
+
+    @property
+    def files(self) -> list[Path]:
+        """Its own, and those of its buffers."""
+        return [self.path, *(buffer.contents for buffer in self.buffers.values() if isinstance(buffer.contents, Path))]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from runtime.job.data import open_npy
 from runtime.job.decoding import convert, find_file
 from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
 from runtime.job.loops import DEEPEST, count_launches
-from runtime.job.model import Buffer, BufferName, Fill, Indices, Job, Loop, Step
+from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
 from runtime.job.schema import VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
+from runtime.plan.calls import coarsening
 from runtime.plan.launch import LocalMemory, Sampler
 
 # NumPy would take `float` and `int` for 64 bits; next to a kernel they mean what they do in C.
@@ -25,6 +26,7 @@ C_TYPES = {
     "long": "int64", "ulong": "uint64", "half": "float16", "float": "float32", "double": "float64",
 }  # fmt: skip
 _DTYPES = [*C_TYPES.values(), "complex64", "complex128"]
+_MOST_VARIANTS = 1024
 
 
 def read_job(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
@@ -39,9 +41,9 @@ def read_job(path: Path, document: object, settings: Mapping[str, str], search: 
     for name in file.outputs or ():
         if name not in reader.buffers:
             raise InputError(f"outputs: there is no buffer {name!r}")
-    return Job(
-        path, reader.buffers, steps, None if file.outputs is None else tuple(file.outputs), count_launches(steps)
-    )
+    outputs = None if file.outputs is None else tuple(file.outputs)
+    plain = {name: value for name, value in reader.params.items() if type(file.params[name]) is type(value) is int}
+    return Job(path, reader.buffers, steps, outputs, count_launches(steps), plain)
 
 
 @dataclass
@@ -181,7 +183,33 @@ class _Reader:
             return self.at(indices).step(place, entry, source)
 
     def step(self, place: str, entry: KernelEntry, source: Path) -> Step:
-        given = entry.args
+        if not entry.tune:
+            return self.plain_step(place, entry, source)
+        tunable = {}
+        for name, values in entry.tune.items():
+            if name in self.params or name in self.buffers:
+                raise InputError(f"tune: {name} is already a param, a buffer or a loop's index")
+            usual = [] if entry.defines.get(name) is None else [entry.defines[name]]
+            tunable[name] = tuple(dict.fromkeys(cast(Define, as_define(v, self.params)) for v in (*usual, *values)))
+        if math.prod(map(len, tunable.values())) > _MOST_VARIANTS:
+            raise InputError(f"tune: the values may make at most {_MOST_VARIANTS:,} combinations")
+
+        def variant(given: Mapping[str, Define]) -> Step:
+            chosen = {name: values[0] for name, values in tunable.items()} | dict(given)
+            numbers = {name: value for name, value in chosen.items() if not isinstance(value, str)}
+            step = _Reader(self.folders, self.params | numbers, self.buffers).plain_step(place, entry, source)
+            return replace(step, defines={**step.defines, **chosen}, tunable=tunable, variant=variant)
+
+        return variant({})
+
+    def plain_step(self, place: str, entry: KernelEntry, source: Path) -> Step:
+        given, coarsen = entry.args, entry.coarsen
+        with located("flops"):
+            flops = None if entry.flops is None else evaluate(entry.flops, self.params)
+            if flops is not None and not 0 <= flops < math.inf:
+                raise InputError(f"{flops} is not a count")
+        with located("coarsen"):
+            factors = None if coarsen is None else self.value(coarsen)
         args = (
             {key: self.argument(key, each) for key, each in given.items()}
             if isinstance(given, dict)
@@ -199,6 +227,8 @@ class _Reader:
             entry.options if isinstance(entry.options, str) else tuple(entry.options),
             None if entry.partition is None else self.sizes("partition", entry.partition, 0)[0],
             entry.device,
+            flops=flops,
+            coarsen=coarsening(factors),
         )
 
 

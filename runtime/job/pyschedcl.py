@@ -101,7 +101,7 @@ def read_specs(path: Path, document: object, settings: Mapping[str, str], search
             params = _params(spec, partition, given["dataset"], {name: given[name] for name in settings})
             step = replace(_step(spec, path, search, place, prefix, params, buffers), partition=partition)
             steps[id] = _linked(spec, step, steps, buffers) if graph else step
-    return Job(path, buffers, tuple(steps.values()))
+    return Job(path, buffers, tuple(steps.values()), params={"dataset": int(given["dataset"])})
 
 
 def _in_order(specs: Mapping[str, _Spec]) -> list[str]:

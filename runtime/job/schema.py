@@ -45,6 +45,9 @@ class KernelEntry(Struct, forbid_unknown_fields=True):
     options: str | list[str] = ""
     partition: Expression | None = None
     device: str | None = None
+    flops: Expression | None = None
+    coarsen: Expression | dict[str, Expression] | None = None
+    tune: dict[str, Annotated[list[Expression], Meta(min_length=1)]] = {}
 
 
 class Save(Struct, forbid_unknown_fields=True):

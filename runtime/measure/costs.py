@@ -15,6 +15,10 @@ _CPU_CROWDING, _PINNED_CROWDING, _PAGEABLE_CROWDING = 1.5, 1.5, 3.0
 _SHARED_OVERRUN, _MOST_OVERRUN = 1.2, 4
 
 
+def kernel_key(text: str, options: tuple[str, ...], name: str) -> str:
+    return cache.digest(repr((text, options, name)).encode()).hex()[:32]
+
+
 class CostModel:
     """Not thread-safe. With no `path` it is frozen: it knows only its guesses, and takes them for measured."""
 
@@ -27,7 +31,7 @@ class CostModel:
         self.links = {id: MeasuredLink(self, id) for id in hardware}
 
     def kernel(self, text: str, options: tuple[str, ...], name: str) -> "KernelCosts":
-        return KernelCosts(self, cache.digest(repr((text, options, name)).encode()).hex()[:32])
+        return KernelCosts(self, kernel_key(text, options, name))
 
     def curve(self, key: str, prior: Prior) -> Curve:
         if key not in self._curves:
@@ -67,7 +71,7 @@ class KernelCosts:
     """One kernel on every device. Like devices share a curve."""
 
     def __init__(self, model: CostModel, key: str) -> None:
-        self.model = model
+        self.model, self.key = model, key
         self.keys = {id: f"{hardware.key} {key}" for id, hardware in model.hardware.items()}
         self.split_key = f"{' '.join(hardware.key for hardware in model.hardware.values())} {key} split"
         self.least_overrun = _SHARED_OVERRUN if model.host_is_shared else 1

@@ -32,6 +32,11 @@ def _bin(size: Size, crowded: bool) -> Bin:
     return round(2 * math.log2(max(1, size.items))), round(2 * math.log2(size.operations)), crowded
 
 
+def _work(size: Size) -> float:
+    """In the units of a bin's first two numbers together."""
+    return 2 * (math.log2(max(1, size.items)) + math.log2(size.operations))
+
+
 class Prior(NamedTuple):
     guess: Callable[[Size], float]
     crowding: float = 1  # how much slower it is taken to be while other devices work, until that has been timed
@@ -39,7 +44,7 @@ class Prior(NamedTuple):
 
 
 class Curve:
-    """Scales a guess by how far off it was at the nearest size that has been timed.
+    """Scales a guess by how far off it was at the nearest size that has been timed, and the nearest on the other side.
 
     That is the lower median of the latest few timings, so neither a cold start nor a spike lasts.
     """
@@ -74,13 +79,21 @@ class Curve:
         if (found := self._answers.get((size, crowded))) is None:
             guess_s, near = self._guess(size), self._near(size, crowded)
             ratios, was_crowded = self._ratios.get(near, [1.0]), near[2] and near in self._ratios
-            ratio = statistics.median_low(ratios)
+            ratio, beyond = statistics.median_low(ratios), self._beyond(size, near)
+            if beyond:
+                share = (_work(size) - sum(near[:2])) / (sum(beyond[:2]) - sum(near[:2]))
+                ratio *= (statistics.median_low(self._ratios[beyond]) / ratio) ** share
             if self._wary and len(ratios) < 3:
                 ratio = min(ratio, self._crowding**was_crowded)
             learned_s = guess_s * ratio * self._crowding ** (crowded - was_crowded)
             # A brief probe is mostly fixed costs. Hoping for better gets a close contender tried whole, once.
             scale = 2 ** ((_bin(size, crowded)[0] - near[0]) / 2)
-            if self._ratios and not self._wary and scale >= 8 and learned_s < min(_BRIEF_S * scale, _CHEAP_TO_TRY_S):
+            if (
+                self._ratios
+                and not (self._wary or beyond)
+                and scale >= 8
+                and learned_s < min(_BRIEF_S * scale, _CHEAP_TO_TRY_S)
+            ):
                 learned_s *= _HOPE
             guess_s *= self._crowding**crowded
             starved_s = self._patience * max(_STARVED_S, _STARVED_LAUNCHES * learned_s) / (5 if len(ratios) == 1 else 1)
@@ -110,6 +123,15 @@ class Curve:
             max(self._largest_guess_s, guess_s),
             max(self._longest_s, sample.seconds),
         )
+
+    def _beyond(self, size: Size, near: Bin) -> Bin | None:
+        """The nearest bin on the other side of a size that has none of its own. One timing may be a spike."""
+        if _bin(size, near[2]) == near:
+            return None
+        work, side = _work(size), _work(size) - sum(near[:2])
+        sure = [key for key, ratios in self._ratios.items() if key[2] == near[2] and len(ratios) > 1 + self._wary]
+        others = [key for key in sure if (sum(key[:2]) - work) * side > 0]
+        return min(others, key=lambda key: abs(sum(key[:2]) - work), default=None)
 
     def _near(self, size: Size, crowded: bool) -> Bin:
         ratios, key = self._ratios, _bin(size, crowded)

@@ -50,9 +50,6 @@ class Launch(Struct, frozen=True, eq=False):
     images: dict[int, NDArray[Any]]  # by parameter; views that stay writeable
     reference: bool = False  # a run to compare with, which no memory cap applies to
 
-    def text(self, bases: list[int] | None) -> str:
-        return self.source.text if bases is None else self.layout.summary.chunk_source
-
     def bases(self, stage: Stage, piece: Piece) -> list[int] | None:
         """The transformed kernel's extra arguments, or None if the untouched source will do."""
         layout = self.layout

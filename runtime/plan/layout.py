@@ -74,6 +74,7 @@ class Layout:
         self.granule = grid.local or tuple(_granule(dim, size) for dim, size in enumerate(grid.size))
         self.dim = self._best_dimension()
         self.whole_reason = summary.whole_reason or self._obstacle()
+        self.tied = summary.tied or self.whole_reason  # why its work-items may not be regrouped
         self.groups = 1 if self.whole_reason else self.cuts(grid.whole, self.dim)
 
     def cuts(self, chunk: Chunk, dim: int) -> int:

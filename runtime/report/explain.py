@@ -1,7 +1,6 @@
 """Why each kernel was placed and split as it was."""
 
-import math
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from runtime.access.boxes import Region
@@ -10,6 +9,8 @@ from runtime.api.jobs import JobResult
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
 from runtime.plan.layout import Binding, Layout
+from runtime.report.runs import describe_placement
+from runtime.report.summary import describe_setting
 
 _MOST_BOXES = 3
 
@@ -29,12 +30,13 @@ class Explanation:
     partition: str
     split: str
     placement: str
+    tuning: str
     buffers: list[BufferExplanation]
 
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
     explanations, records = [], result.by_kernel()
-    for task, request in result.requests:
+    for task, step, request in result.launches:
         if not (chunks := records.pop((task, request.name), None)):
             continue
         layout, (partition, why) = request.launch.layout, request.effective_class
@@ -47,7 +49,8 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 f"can be cut along dimension {layout.dim} every {layout.granule[layout.dim]} work-items; "
                 f"the regions are in bytes, for work-items {start} to {stop}"
             )
-        placement = f"{rt.selector} gave {describe_placement(chunks)}{refused}"
+        placement = f"{rt.selector} gave {describe_placement((each.device, each.size) for each in chunks)}{refused}"
+        settings = [f"{id} {describe_setting(step, request, id)}" for id in sorted({each.device for each in chunks})]
         buffers = [_buffer(layout, chunk, binding) for binding in layout.bindings.values()]
         explanations.append(
             Explanation(
@@ -56,21 +59,19 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 f"{partition} ({why})" if why else f"not used by {rt.selector}",
                 split,
                 placement,
+                "; ".join(settings) + (f" (its local size stays: {layout.tied})" if layout.tied else ""),
                 buffers,
             )
         )
     return explanations
 
 
-def describe_placement(records: list[ChunkRecord]) -> str:
-    shares: dict[str, list[int]] = defaultdict(list)
-    for record in records:
-        shares[record.device].append(math.prod(record.size))
-    total = sum(map(sum, shares.values()))
-    return ", ".join(
-        f"{device} {sum(sizes) / total:.0%}" + (f" in {len(sizes)} chunks" if len(sizes) > 1 else "")
-        for device, sizes in sorted(shares.items(), reverse=True)
-    )
+def describe_explanations(explanations: Iterable[Explanation]) -> Iterator[str]:
+    for each in explanations:
+        yield f"{each.task} {each.kernel}\n  class: {each.partition}\n  placement: {each.placement}"
+        yield f"  tuning: {each.tuning}\n  split: {each.split}"
+        yield from (f"  {buffer.name}: {buffer.rung}: {buffer.region} ({buffer.reason})" for buffer in each.buffers)
+        yield ""
 
 
 def _example(layout: Layout, records: list[ChunkRecord]) -> Chunk:

@@ -1,65 +1,94 @@
-"""The JSON summary of a run, and the profile that `--profile` dumps."""
+"""A run's summary, from its result."""
 
-import time
-import uuid
+import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from runtime.api.jobs import JobResult
+from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.devices.device import Device
+from runtime.devices.peaks import peaks
 from runtime.engine.history import ChunkRecord
-from runtime.files import replacing
-from runtime.job.model import Job
+from runtime.job.model import Job, Step
+from runtime.measure.utilization import Effort, Peaks
+from runtime.report.dumps import VERSION, DeviceRow, HistoryRow, KernelRow, Run
+from runtime.report.timeline import PHASES, busy_spans
+from runtime.tune.results import Candidate
 
-PROFILE_VERSION = 1
-PROFILE_FOLDER = Path("profiling/dumps")
 
-
-def summarise(rt: Runtime, job: Job, result: JobResult) -> dict[str, Any]:
-    notes = list(result.notes)
+def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False) -> Run:
+    """With `measured`, it has the kernels' rates too, for which the devices' peaks may have to be measured first."""
+    notes, history, seconds = list(result.notes), list(map(_row, result.history)), result.seconds
     if not any(device.kind == "gpu" for device in rt.devices):
         notes.append("no GPU is in use: every class ran on the CPU")
-    elif rt.selector in ("eft", "dynamic") and any(request.partition is not None for _, request in result.requests):
+    elif rt.selector in ("eft", "dynamic") and any(step.partition is not None for _, step, _ in result.launches):
         notes.append(
             f"{rt.selector} places by timings; --select baseline, lookahead or adbias follows the job's classes"
         )
-    summary = {
-        "job": str(job.path),
-        "selector": rt.selector,
-        **{f"{phase}_s": seconds for phase, seconds in result.seconds.items()},
-        "devices": [describe_device(device) for device in rt.hardware],
-        "history": [_row(record) for record in result.history],
-        "notes": notes,
-    }
+    for _, step, request in result.launches:
+        layout = request.launch.layout
+        if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.summary.coarse_source):
+            notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
+    used, spans = {row.device for row in history if measured}, busy_spans(history)
+    devices = [describe_device(device, peaks(device) if device.id in used else None) for device in rt.hardware]
+    for device in devices:
+        device.busy_share = sum(end - start for start, end in spans.get(device.id, ())) / seconds["makespan"]
+    run = Run(
+        version=VERSION, job=str(job.path), selector=rt.selector, devices=devices, history=history,
+        follows=result.follows, notes=list(dict.fromkeys(notes)), makespan_s=seconds["makespan"],
+        startup_s=seconds.get("startup"), analysis_s=seconds["analysis"], build_s=seconds["build"],
+        data_s=seconds["data"], verify_s=seconds.get("verify"),
+    )  # fmt: skip
+    run.kernels = list(_kernels(result, {device.id: device.peaks for device in devices if device.peaks}))
     if result.comparisons is not None:
-        summary["verified"] = all(comparison.passed for comparison in result.comparisons)
-        summary["verification"] = [asdict(comparison) for comparison in result.comparisons]
-    return summary
+        run.verified = all(comparison.passed for comparison in result.comparisons)
+        run.verification = [asdict(comparison) for comparison in result.comparisons]
+    return run
 
 
-def describe_device(device: Device) -> dict[str, Any]:
-    described = asdict(device.info) | {"driver": device.driver, "compute_units": device.units}
-    return described | {"memory_bytes": device.memory_bytes, "in_place": device.in_place}
+def describe_device(device: Device, peaks: Peaks | None = None) -> DeviceRow:
+    info, threads = device.info, 0 if device.traits.is_gpu else device.units
+    sizes = (device.units, threads, device.memory_bytes)
+    return DeviceRow(info.id, info.kind, info.name, info.standin, device.driver, *sizes, device.in_place, peaks=peaks)
 
 
-def _row(record: ChunkRecord) -> dict[str, Any]:
-    busy = {
-        f"{name}_s": record.phases[name].busy_s if name in record.phases else 0.0
-        for name in ("write", "kernel", "read")
-    }
-    return msgspec.structs.asdict(record) | busy
+def describe_setting(step: Step, request: Request, device: str) -> str:
+    return str(Candidate(*request.shape.tuning.settings[device], step.tuned))
 
 
-def to_json(document: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document), indent=1)
+def effort(step: Step, request: Request) -> Effort:
+    layout, items = request.launch.layout, request.shape.items
+    flops = layout.footprint.flops if step.flops is None else step.flops / items
+    doubles = any(param.type.dtype == "f8" for param in layout.summary.params if param.kind == "global")
+    nbytes = request.shape.touched_bytes + sum(image.nbytes for image in request.launch.images.values())
+    return Effort(flops, step.flops is None, doubles, nbytes / items)
 
 
-def dump_profile(summary: dict[str, Any], job: Job) -> Path:
-    path = PROFILE_FOLDER / f"{job.path.stem[:100]}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}.json"
-    with replacing(path) as file:
-        file.write(to_json({"version": PROFILE_VERSION, **summary}))
-    return path
+def _kernels(result: JobResult, peaks: dict[str, Peaks]) -> Iterator[KernelRow]:
+    """Of a loop whose launches differ, the first and the last stand for all."""
+    samples, timed = defaultdict(list), defaultdict(list)
+    for task, step, request in result.launches if peaks else ():
+        samples[task, step.name].append((step, request))
+    for record in result.history if peaks else ():
+        if "kernel" in record.phases:
+            timed[record.task, record.kernel, record.device].append(record)
+    for (task, name, device), records in sorted(timed.items()):
+        first, *others = efforts = [effort(*sample) for sample in samples[task, name]]
+        if any(other != first for other in others):
+            counts = [each.flops for each in efforts if each.flops is not None]
+            flops = sum(counts) / len(counts) if len(counts) == len(efforts) else None
+            first = Effort(flops, True, first.doubles, sum(each.nbytes for each in efforts) / len(efforts))
+        kernel_s = max(1e-9, sum(record.phases["kernel"].busy_s for record in records))
+        rates = first.rates(sum(math.prod(record.size) for record in records), kernel_s, peaks[device])
+        yield KernelRow(task, name, device, kernel_s, describe_setting(*samples[task, name][0], device), rates)
+
+
+def _row(record: ChunkRecord) -> HistoryRow:
+    phases = record.phases
+    write_s, kernel_s, read_s = [phases[name].busy_s if name in phases else 0.0 for name in PHASES]
+    return HistoryRow(
+        record.task, record.kernel, record.device, record.offset, record.size, record.start_s, record.end_s,
+        record.bytes_in, record.bytes_out, phases, write_s, kernel_s, read_s,
+    )  # fmt: skip

@@ -5,9 +5,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from runtime.api.bound_job import BoundJob, walk
 from runtime.api.request import Request
@@ -18,28 +18,16 @@ from runtime.job.decoding import convert, decode_json
 from runtime.job.model import Job
 from runtime.job.model import Step as JobStep
 from runtime.measure.guess import Hardware
+from runtime.report.dumps import HistoryRow, Row, Seconds, from_document, is_dump
 from runtime.simulate.model import Graph, Step, Usage
 
 MOST_LAUNCHES = 100_000
 _NOMINAL = {"cpu": Hardware("", 16, False, True), "gpu": Hardware("", 128, True, False)}
 
-Seconds = Annotated[float, Meta(gt=0, le=1e9)]
-
 
 class _Described(Struct, forbid_unknown_fields=True):
     cpu: Seconds | None = None
     gpu: Seconds | None = None
-
-
-class _Row(Struct):
-    kernel: str
-    device: str
-    size: list[Annotated[int, Meta(gt=0)]]
-    kernel_s: float
-
-
-class _Dump(Struct):
-    history: list[_Row]
 
 
 class Costs(Struct):
@@ -50,13 +38,15 @@ class Costs(Struct):
 
 
 def read_costs(path: Path) -> Costs:
-    """Seconds for each kernel on each kind, or the dump of a profiled run."""
+    """Seconds for each kernel on each kind, or the dump of a profile."""
     text = read_text(path)
     with located(path):
         document = decode_json(text)
-        if isinstance(document, dict) and isinstance(document.get("history"), list):
+        if is_dump(document):
             rates: dict[tuple[str, str], list[float]] = defaultdict(list)
-            for row in convert(document, _Dump).history:
+            profile = from_document(document)
+            whole: list[Row | HistoryRow] = [row for row in profile.rows if not row.params]
+            for row in whole or [row for run in profile.runs for row in run.history]:
                 if row.kernel_s > 0:
                     rates[row.kernel, row.device[:3]].append(row.kernel_s / math.prod(row.size))
             return Costs({}, {key: statistics.median(each) for key, each in rates.items()})

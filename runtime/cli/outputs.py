@@ -1,0 +1,68 @@
+"""Where a command's output goes: the report's files, and standard output."""
+
+import argparse
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runtime.cli.options import make_folder
+from runtime.errors import InputError
+from runtime.files import replacing
+
+if TYPE_CHECKING:
+    from runtime.report.dumps import Profile
+
+
+def add_chart_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace that Perfetto opens")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="write a Gantt chart")
+
+
+def report_paths(args: argparse.Namespace) -> list[Path]:
+    return [path for path in (args.report, args.trace, args.svg) if path]
+
+
+def check_reports(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in report_paths(args):
+        if path.resolve() in taken or path.is_dir():
+            raise InputError(f"{path} is a folder, an input or another output; choose another file")
+        taken.add(path.resolve())
+        make_folder(path.parent, str(path))
+
+
+def write_reports(args: argparse.Namespace, profiles: "Sequence[Profile]") -> list[str]:
+    """Says what it wrote."""
+    from runtime.report import page, trace
+
+    runs, written = [run for profile in profiles for run in profile.runs], []
+    makers: dict[str, tuple[Path | None, Callable[[], bytes]]] = {
+        "the report": (args.report, lambda: page.html(profiles).encode()),
+        "the trace": (args.trace, lambda: trace.trace(runs)),
+        "the Gantt chart": (args.svg, lambda: page.svg(runs).encode()),
+    }
+    for name, (path, make) in makers.items():
+        if path:
+            with replacing(path) as file:
+                file.write(make())
+            written.append(f"{name} is in {path}")
+    return written
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """At the level of the file descriptor, because a kernel's printf is not Python's."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)

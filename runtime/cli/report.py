@@ -1,0 +1,41 @@
+"""Write an HTML page, a trace or a Gantt chart from dumps, or from a new profile of a job."""
+
+import argparse
+from pathlib import Path
+
+from runtime.cli.examples import job_path
+from runtime.cli.options import natural
+from runtime.cli.outputs import add_chart_options, check_reports, write_reports
+from runtime.cli.profile import add_profile_options, make_profile
+from runtime.errors import located
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="DUMP|JOB", help="by default the latest dump; a job is profiled first")
+    add(
+        "-o", "--out", dest="report", type=Path, metavar="FILE", help="the page (default report.html, if no other file)"
+    )
+    add_chart_options(parser)
+    add("--seed", type=natural, default=0, help="for a job's random buffers (default 0)")
+    add_profile_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from runtime.files import read_text
+    from runtime.job.decoding import decode_json
+    from runtime.report import dumps
+
+    paths, profiles = list(map(job_path, args.sources)) or dumps.latest_dumps(1), []
+    args.report = args.report or (None if args.trace or args.svg else Path("report.html"))
+    check_reports(args, paths)
+    for path in paths:
+        text = "" if path.suffix.lower() in (".task", ".csv") else read_text(path)
+        with located(path):
+            if dumps.is_dump(document := decode_json(text) if text else None):
+                profiles.append(dumps.from_document(document))
+                continue
+        args.job = str(path)
+        profiles.append(dumps.read_dump(path) if path.suffix.lower() == ".csv" else make_profile(args))
+    print(*write_reports(args, profiles), sep="\n")
+    return 0

@@ -1,0 +1,86 @@
+"""Two dumps side by side. A difference counts only if it stands out from the noise of both."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from runtime.errors import InputError
+from runtime.measure.noise import LEAST_SAMPLES, is_faster
+from runtime.report.dumps import Profile
+from runtime.report.tables import Table, dimensions, milliseconds, notes
+
+# Repeats in one process are more alike than two processes are, by about this much.
+_MARGINS = {"kernel": 0.05, "run": 0.1, "makespan": 0.1}
+
+Key = tuple[str, str, str, str]  # what, where, its size, and which time
+
+
+class Change(Struct):
+    name: str
+    device: str
+    size: str
+    time: str
+    old_s: float
+    new_s: float
+    verdict: Literal["faster", "slower", "within noise", "too few runs"]
+
+
+class Comparison(Struct):
+    changes: list[Change]
+    notes: list[str]
+
+
+def compare(old: Profile, new: Profile) -> Comparison:
+    before, after, changes = _samples(old), _samples(new), []
+    for key in (key for key in before if key in after):
+        a, b, margin = before[key], after[key], _MARGINS[key[3]]
+        change = Change(*key, statistics.median(a), statistics.median(b), "within noise")
+        if min(len(a), len(b)) < LEAST_SAMPLES:
+            change.verdict = "too few runs"
+        elif is_faster(a, b, margin) or is_faster(b, a, margin):
+            change.verdict = "faster" if change.new_s < change.old_s else "slower"
+        changes.append(change)
+    if not changes:
+        raise InputError("the two dumps have no kernel, device and size in common, and no selector")
+    remarks = [
+        f"{count} measurement(s) are in only one of the dumps" for count in [len(before.keys() ^ after)] if count
+    ]
+    was, now = (
+        {each.id: f"{each.name} ({each.driver}, {each.compute_units} units)" for each in p.devices} for p in (old, new)
+    )
+    remarks += [f"{id} was {was[id]}, and is {now[id]}" for id in was if was[id] != now.get(id, was[id])]
+    remarks += [f"the jobs differ: {old.job} and {new.job}"] if old.job != new.job else []
+    return Comparison(changes, remarks)
+
+
+def _samples(profile: Profile) -> dict[Key, list[float]]:
+    found, seen = dict[Key, list[float]](), Counter[tuple[str, ...]]()
+    for row in profile.rows:
+        seen[case := (row.kernel, row.device, dimensions(row.size))] += 1
+        name = row.kernel if seen[case] == 1 else f"{row.kernel} ({seen[case]})"
+        found |= {(name, *case[1:], "run"): row.runs_s, (name, *case[1:], "kernel"): row.kernels_s}
+    return found | {(run.selector, "", "", "makespan"): run.makespans_s or [run.makespan_s] for run in profile.runs}
+
+
+def describe_comparison(comparison: Comparison) -> Iterator[Table | str]:
+    rows = [
+        (
+            c.name,
+            c.device,
+            c.size,
+            c.time,
+            milliseconds(c.old_s),
+            milliseconds(c.new_s),
+            f"{c.new_s / c.old_s - 1:+.0%}",
+            c.verdict,
+        )
+        for c in comparison.changes
+    ]
+    numeric = ("old ms", "new ms", "change")
+    yield Table(("kernel or selector", "device", "size", "time", *numeric, "verdict"), rows, ("size", *numeric))
+    counts = Counter(change.verdict for change in comparison.changes)
+    yield "\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+    yield from notes(comparison.notes)

@@ -1,0 +1,198 @@
+"""A run's summary and a job's profile: what `--json` prints, what is dumped, and what reports are made from."""
+
+import csv
+import io
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, to_builtins
+
+from runtime.engine.history import Phase
+from runtime.errors import InputError, located
+from runtime.files import read_text, replacing, to_json
+from runtime.job.decoding import convert, decode_json
+from runtime.measure.utilization import Peaks, Rates
+
+VERSION = 1
+FOLDER = Path("profiling/dumps")
+
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Sizes = tuple[Annotated[int, Meta(gt=0)], ...]
+
+
+class DeviceRow(Struct, omit_defaults=True):
+    id: str
+    kind: str
+    name: str
+    standin: bool
+    driver: str
+    compute_units: int
+    threads: int  # of the host, that run its kernels
+    memory_bytes: int
+    in_place: bool
+    busy_share: float | None = None  # of a run
+    peaks: Peaks | None = None
+
+
+class HistoryRow(Struct):
+    task: int
+    kernel: str
+    device: str
+    offset: tuple[int, ...]
+    size: Sizes
+    start_s: float
+    end_s: float
+    bytes_in: int
+    bytes_out: int
+    phases: dict[str, Phase]
+    write_s: float
+    kernel_s: float
+    read_s: float
+
+
+class KernelRow(Struct):
+    """All chunks of one kernel of one of the job's entries, on one device."""
+
+    task: int
+    kernel: str
+    device: str
+    kernel_s: float
+    setting: str
+    rates: Rates
+
+
+class Run(Struct, omit_defaults=True, kw_only=True):
+    version: int
+    job: str
+    selector: str
+    makespan_s: Seconds
+    startup_s: float | None = None
+    analysis_s: float
+    build_s: float
+    data_s: float
+    verify_s: float | None = None
+    makespans_s: list[Seconds] = []  # in a profile, of this run and its like
+    devices: list[DeviceRow]
+    history: list[HistoryRow]
+    follows: list[list[int]] = []  # for each of the job's entries, those that it must wait for
+    kernels: list[KernelRow] = []
+    notes: list[str]
+    verified: bool | None = None
+    verification: list[Any] | None = None
+    explain: list[Any] | None = None
+
+
+class Row(Struct):
+    """One launch of a job, whole, on one device. See docs/profiling.md."""
+
+    task: int
+    kernel: str
+    device: str
+    size: Sizes
+    params: dict[str, Any]  # that differ from the job's own
+    run_avg_s: Seconds
+    run_median_s: Seconds
+    run_spread_s: float
+    kernel_s: Seconds
+    tuned: bool
+    setting: str
+    rates: Rates
+    runs_s: Annotated[list[Seconds], Meta(min_length=1)]
+    kernels_s: Annotated[list[Seconds], Meta(min_length=1)]
+    init_s: float | None = None
+    init_cold_s: float | None = None
+    warmup_s: float | None = None
+    warmup_cold_s: float | None = None
+
+
+class Sweep(Struct):
+    task: int
+    kernel: str
+    size: Sizes
+    params: dict[str, Any]
+    classes_s: Annotated[list[Seconds | None], Meta(min_length=11, max_length=11)]  # None: not run
+    best_class: Annotated[int, Meta(ge=0, le=10)]
+
+
+class Profile(Struct, kw_only=True):
+    version: int = VERSION
+    job: str
+    startup_s: float | None = None
+    startup_cold_s: float | None = None
+    devices: list[DeviceRow] = []
+    rows: list[Row] = []
+    classes: list[Sweep] = []
+    runs: list[Run] = []
+    notes: list[str] = []
+
+
+def as_profile(run: Run) -> Profile:
+    return Profile(job=run.job, devices=run.devices, runs=[run])
+
+
+def is_dump(document: object) -> bool:
+    return isinstance(document, dict) and "job" in document and bool(document.keys() & {"history", "rows"})
+
+
+def from_document(document: Any) -> Profile:
+    if not is_dump(document):
+        raise InputError("it is not a dump of `tandem profile` or `tandem run --profile`")
+    if document.get("version") != VERSION:
+        raise InputError(f"its format has version {document.get('version')!r}; this Tandem reads version {VERSION}")
+    return as_profile(convert(document, Run)) if "history" in document else convert(document, Profile)
+
+
+def read_dump(path: Path) -> Profile:
+    if path.suffix.lower() == ".csv":
+        raise InputError(f"{path} is for spreadsheets; give the .json dump beside it")
+    text = read_text(path)
+    with located(path):
+        return from_document(decode_json(text))
+
+
+def latest_dumps(count: int) -> list[Path]:
+    """Oldest first."""
+    paths = sorted(FOLDER.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)[-count:]
+    if len(paths) < count:
+        raise InputError(f"{FOLDER} has {len(paths)} dump(s); make one with `tandem profile JOB` or `run --profile`")
+    return paths
+
+
+def write_dump(dump: Run | Profile) -> Path:
+    """Under a new name. Returns the JSON file's; the CSV files are beside it."""
+    stem = f"{Path(dump.job).stem[:50]}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    files = {".json": to_json(dump)}
+    if isinstance(dump, Run):
+        files[".csv"] = _csv(to_builtins(dump.history), dump.devices, ("phases",))
+    else:
+        files[".csv"] = _csv(to_builtins(dump.rows), dump.devices, ("runs_s", "kernels_s"))
+        sweeps = [
+            each | {f"class_{n}_s": s for n, s in enumerate(each["classes_s"])} for each in to_builtins(dump.classes)
+        ]
+        files |= {"-classes.csv": _csv(sweeps, (), ("classes_s",))} if sweeps else {}
+    for suffix, contents in files.items():
+        with replacing(FOLDER / f"{stem}{suffix}") as file:
+            file.write(contents)
+    return FOLDER / f"{stem}.json"
+
+
+def _csv(rows: Iterable[dict[str, Any]], devices: Iterable[DeviceRow], left_out: Iterable[str]) -> bytes:
+    hardware = {each.id: {"device_name": each.name, "driver": each.driver, "threads": each.threads} for each in devices}
+    writer = csv.writer(text := io.StringIO())
+    for index, row in enumerate(rows):
+        flat = {"version": VERSION} | row | row.get("rates", {}) | hardware.get(row.get("device", ""), {})
+        flat = {name: _cell(value) for name, value in flat.items() if name not in ("rates", *left_out)}
+        writer.writerows([flat.values()] if index else [flat.keys(), flat.values()])
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, Mapping):
+        value = " ".join(f"{name}={each}" for name, each in value.items())
+    elif isinstance(value, tuple | list):
+        value = "x".join(map(str, value))
+    # A spreadsheet would take such a text for a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

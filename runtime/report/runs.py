@@ -1,0 +1,97 @@
+"""What is shown of runs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from runtime.measure.utilization import Rates
+from runtime.report import tables
+from runtime.report.dumps import DeviceRow, HistoryRow, Run
+from runtime.report.tables import Table, duration, giga, milliseconds, percent
+
+_MOST_ROWS = 60
+RATES = ("GFLOP/s", "of peak", "GB/s", "of peak ")
+RATES_LEGEND = (
+    "Rates are over the kernel's own time, and peaks are measured. ~ marks operations estimated from the source. "
+    "Bytes are the distinct ones read and written; data that fits in a cache can pass the peak."
+)
+
+
+def describe_placement(chunks: Iterable[tuple[str, Sequence[int]]]) -> str:
+    """From each chunk's device and size."""
+    shares: dict[str, list[int]] = defaultdict(list)
+    for device, size in chunks:
+        shares[device].append(math.prod(size))
+    total = sum(map(sum, shares.values()))
+    return ", ".join(
+        f"{device} {sum(sizes) / total:.0%}" + (f" in {len(sizes)} chunks" if len(sizes) > 1 else "")
+        for device, sizes in sorted(shares.items(), reverse=True)
+    )
+
+
+def describe_run(run: Run) -> Iterator[Table | str]:
+    by_task: dict[tuple[int, str], list[HistoryRow]] = defaultdict(list)
+    for row in run.history:
+        by_task[row.task, row.kernel].append(row)
+    rows = [
+        (
+            *key,
+            describe_placement((chunk.device, chunk.size) for chunk in chunks),
+            f"{chunks[0].start_s * 1e3:.2f}",
+            f"{max(chunk.end_s for chunk in chunks) * 1e3:.2f}",
+            tables.size(sum(chunk.bytes_in for chunk in chunks)),
+            tables.size(sum(chunk.bytes_out for chunk in chunks)),
+        )
+        for key, chunks in sorted(by_task.items(), key=lambda item: item[0][0])[:_MOST_ROWS]
+    ]
+    numeric = ("start ms", "end ms", "in", "out")
+    yield Table(("#", "kernel", "ran on", *numeric), rows, ("#", *numeric))
+    if len(by_task) > _MOST_ROWS:
+        yield f"... and {len(by_task) - _MOST_ROWS} more; --json lists them all"
+    yield from (kernels_table(run), "")
+    for device in run.devices:
+        yield f"{device.id}: {device.name} ({device.driver}), busy {percent(device.busy_share)}"
+    phases = {name: getattr(run, f"{name}_s") for name in ("startup", "analysis", "build", "data", "verify")}
+    yield f"makespan {duration(run.makespan_s)} with {run.selector}"
+    yield "beside it: " + ", ".join(f"{name} {duration(each)}" for name, each in phases.items() if each is not None)
+    yield from tables.notes(run.notes)
+    if run.verified:
+        yield f"verified: {len(run.verification or ())} output(s) match a whole run on one device"
+
+
+def rate_cells(rates: Rates) -> tuple[str, ...]:
+    mark = "~" * rates.flops_estimated
+    flops = (mark + giga(rates.flops_per_s), mark * (rates.flop_share is not None) + percent(rates.flop_share))
+    return *flops, giga(rates.bytes_per_s), percent(rates.byte_share)
+
+
+def kernels_table(run: Run) -> Table:
+    slowest = sorted(run.kernels, key=lambda row: row.kernel_s, reverse=True)[:_MOST_ROWS]
+    rows = [(r.task, r.kernel, r.device, milliseconds(r.kernel_s), *rate_cells(r.rates), r.setting) for r in slowest]
+    headers = ("#", "kernel", "device", "kernel ms", *RATES, "setting")
+    return Table(
+        headers, rows, ("#", "kernel ms", *RATES), f"Kernels under {run.selector}, longest first", RATES_LEGEND
+    )
+
+
+def selectors_table(runs: Sequence[Run]) -> Table:
+    ids = list(dict.fromkeys(device.id for run in runs for device in run.devices))
+    least_s, rows = min((run.makespan_s for run in runs), default=0), []
+    for run in runs:
+        busy = {device.id: device.busy_share for device in run.devices}
+        moved = tables.size(sum(row.bytes_in + row.bytes_out for row in run.history))
+        times = (milliseconds(run.makespan_s), f"{run.makespan_s / least_s:.2f}x")
+        rows.append((run.selector, *times, *(percent(busy.get(id)) for id in ids), f"{len(run.history):,}", moved))
+    numeric = ("makespan ms", "over the best", *(f"{id} busy" for id in ids), "chunks", "copied")
+    legend = "A device is busy while it copies or computes."
+    return Table(("selector", *numeric), rows, numeric, "The whole job", legend)
+
+
+def devices_table(devices: Iterable[DeviceRow]) -> Table:
+    rows = []
+    for each in devices:
+        peaks = each.peaks
+        rates = (peaks.flops_per_s, peaks.double_flops_per_s, peaks.bytes_per_s) if peaks else (None,) * 3
+        rows.append((each.id, each.name, each.driver, each.compute_units, each.threads or "", *map(giga, rates)))
+    numeric = ("units", "threads", "peak GFLOP/s", "in doubles", "peak GB/s")
+    return Table(("device", "name", "driver", *numeric), rows, numeric, "Devices")

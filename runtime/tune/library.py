@@ -1,0 +1,117 @@
+"""Gives each launch its settings, from the results that this machine has found and those that were shipped."""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from runtime.plan.calls import DEFAULT, Setting
+from runtime.plan.layout import Layout
+from runtime.tune import results
+from runtime.tune.results import Candidate, Result
+
+if TYPE_CHECKING:
+    from runtime.devices.device import Device
+    from runtime.tune.online import OnlineTuner
+
+_NEAR = 1.5  # doublings of the work, within which a result still applies
+_WORTH_TUNING_S = 30e-6
+
+
+class Library:
+    def __init__(self, devices: "Sequence[Device]", shipped: Sequence[Result], learns: bool) -> None:
+        """If it `learns`, it also reads the cache folder, and tunes online."""
+        self.devices, self.online = {device.id: device for device in devices}, learns
+        self._shipped, self._stored = shipped, learns
+        self._results: dict[str, list[Result]] = {}
+        self._variants: dict[tuple[str, str], list[Result]] = {}
+
+    def results(self, source: str, device: "Device") -> list[Result]:
+        """This machine's come first. Shipped ones need not be from the same version of the driver."""
+        if source not in self._results:
+            self._results[source] = results.stored(source) if self._stored else []
+        own = [each for each in self._results[source] if each.driver == device.driver]
+        found = [each for each in (*own, *self._shipped) if (each.source, each.device) == (source, device.model)]
+        return found + self._variants.get((source, device.model), [])
+
+    def add_variant(self, result: Result, size: tuple[int, ...]) -> None:
+        """A launch of this size is about to have the result's defines, and so another source."""
+        variant = replace(result, source=result.variant, size=size, best=replace(result.best, defines=()), trials=[])
+        if variant not in (known := self._variants.setdefault((result.variant, result.device), [])):
+            known.append(variant)
+
+    def keep(self, result: Result) -> None:
+        known = self._results.setdefault(result.source, [])
+        if not any(each is result for each in known):
+            known.append(result)
+        with contextlib.suppress(OSError):
+            results.store(result)
+
+
+class Tuning:
+    """The settings of all launches with one layout."""
+
+    def __init__(self, library: Library, source: str, layout: Layout, coarsen: Mapping[str, int]) -> None:
+        """`coarsen` is what the user has set, by kind of device."""
+        self._library, self._source, self._layout = library, source, layout
+        self.settings = dict.fromkeys(library.devices, DEFAULT)
+        self.found: dict[str, Result] = {}  # that the settings are from
+        self._tuners: dict[str, OnlineTuner | None] = {}
+        for id, device in library.devices.items() if not layout.tied else ():
+            asked = coarsen.get(device.info.kind) if layout.summary.coarse_source else 1
+            usable = [each for each in library.results(source, device) if self._suits(each, device, asked)]
+            if nearest := min(usable, key=lambda each: (each.online, self._distance(each)), default=None):
+                self.found[id] = nearest
+            self.settings[id] = nearest.best.setting if nearest else Setting(None, asked or 1)
+
+    def _distance(self, result: Result) -> float:
+        return result.distance(self._layout.grid.size, self._layout.footprint.operations)
+
+    def _suits(self, result: Result, device: "Device", coarsen: int | None) -> bool:
+        best = result.best
+        fits = not best.local or (len(best.local) == len(result.size) and device.traits.takes(best.local))
+        usable = result.default_s and not best.defines and coarsen in (None, best.coarsen)
+        return bool(fits and usable) and self._distance(result) <= _NEAR
+
+    def give_up(self, device: str) -> None:
+        """Its driver does not build the coarse kernel."""
+        self.settings[device], self._tuners[device] = DEFAULT, None
+        self.found.pop(device, None)
+
+    def tuner(self, id: str, kernel_s: float) -> "OnlineTuner | None":
+        """For a whole launch that should take this long, if there is anything left to try."""
+        if id not in self._tuners:
+            if kernel_s < _WORTH_TUNING_S:
+                return None
+            self._tuners[id] = self._new_tuner(self._library.devices[id])
+        return self._tuners[id]
+
+    def _new_tuner(self, device: "Device") -> "OnlineTuner | None":
+        layout, result, setting = self._layout, self.found.get(device.id), self.settings[device.id]
+        awkward = len(layout.ranges(layout.grid.whole, device.traits.largest_group, False)) > 1
+        if layout.tied or awkward or not self._library.online or (result and (result.finished or not result.online)):
+            return None
+        from runtime.tune.online import OnlineTuner
+        from runtime.tune.space import points
+
+        size, operations = layout.grid.size, layout.footprint.operations
+        launch = f"online {setting.coarsen} {[round(math.log2(each)) for each in (*size, operations)]}"
+        result = result or Result(
+            layout.summary.name,
+            self._source,
+            device.model,
+            device.driver,
+            launch,
+            size,
+            operations,
+            Candidate(*setting),
+        )
+        space = partial(points, layout.grid, device.traits, device.units, [setting.coarsen])
+        return OnlineTuner(result, space, device.traits.is_gpu, partial(self._adopt, device.id))
+
+    def _adopt(self, device: str, result: Result) -> None:
+        self.settings[device], self.found[device] = result.best.setting, result
+        self._library.keep(result)
