@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import analysis, commands, datapath, launches, learning, simulated, suite
+from benchmarks import analysis, commands, datapath, launches, learning, measuring, simulated, suite, tuning
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -21,6 +21,12 @@ SECTIONS = {
     "scaling": launches.scaling,
     "coexecution": learning.coexecution,
     "first": learning.first_runs,
+    "recording": measuring.recording,
+    "prediction": measuring.prediction,
+    "tuning-gpu": tuning.tuning_gpu,
+    "tuning-cpu": tuning.tuning_cpu,
+    "online": tuning.online,
+    "startup": commands.startup,
     "simulated": simulated.simulated,
 }
 

@@ -127,3 +127,11 @@ def test_a_run_supplies_the_class_of_the_next(tandem, tmp_path, monkeypatch):
     assert "from its source" in tandem(*command, "baseline").json["explain"][0]["partition"]
     tandem(*command, "dynamic")
     assert "from its timings" in tandem(*command, "baseline").json["explain"][0]["partition"]
+
+
+def test_sizes_between_two_timed_ones_are_interpolated(path):
+    model, small = timing(path)
+    observe(small, "cpu0", 0.1, 0.1)
+    costs = model.kernel("source", (), "k")
+    observe(LaunchTiming(costs, Size(16 * N, 100)), "cpu0", 25.6, 25.6, items=16 * N)
+    assert LaunchTiming(costs, Size(4 * N, 100)).seconds("cpu0", 1, False) == pytest.approx(1.6, rel=0.02)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from runtime import Runtime
+from runtime.plan.calls import Setting
 from schedulers import Placement
 from tests import generate, plain
 
@@ -56,3 +57,51 @@ def test_any_split_gives_the_whole_result_bit_for_bit(scattering, seed):
             assert sum(math.prod(record.size) for record in task.history) == math.prod(size)
             chunks += len(task.history)
     assert chunks > 4 * KERNELS
+
+
+@pytest.mark.parametrize("seed", range(2 * generate.ROUNDS))
+def test_any_coarsening_and_local_size_gives_the_same(scattering, seed):
+    rt, selector = scattering
+    rng, numbers, tried = random.Random(seed), np.random.default_rng(seed), 0
+    selector.random.seed(seed)
+    while tried < KERNELS:
+        size, local, offset = generate.launch(rng)
+        text, count, cells = generate.race_free(rng, "k", size)
+        kernel = rt.kernel(generate.HELPERS + text, "k")
+        source, out = (numbers.integers(0, 2**32, n, np.uint32) for n in (math.prod(size), count * cells))
+        order, data = numbers.permutation(count).astype(np.int32), numbers.integers(-20, 20, 8, np.int32)
+        args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
+        if (shape := kernel.request(size, local, args, offset, None, None).shape).layout.tied:
+            continue
+        for device in rt.devices:
+            group = rng.choice([None, tuple(rng.choice([1, 2, 4, 6]) for _ in size)])
+            shape.tuning.settings[device.id] = Setting(group, rng.choice([1, 2, 3, 8]))
+        settings, tried = dict(shape.tuning.settings), tried + 1
+        expected = plain.run(generate.HELPERS + text, "k", size, local, args, offset)[1]
+        kernel(size, local, *args, global_offset=offset).result()
+        np.testing.assert_array_equal(out, expected, f"{text}\n{size} {local} {offset} {args[4:]} {settings}")
+        assert shape.tuning.settings == settings
+
+
+AWKWARD = """
+typedef struct { int add; } Step;
+#define ID(d) get_global_id(d)
+int index_of(void) { return (ID(1) - get_global_offset(1)) * get_global_size(0) + ID(0) - get_global_offset(0); }
+__kernel void k(__global int out[], Step step, int n, __constant int *restrict table) {
+    if (index_of() % 5 == 0) return;
+    out += index_of();
+    while (n-- > 0) *out += step.add++ + table[ID(0) % 2] * ID(1);
+}"""
+
+
+@pytest.mark.parametrize("coarsen", [3, {"cpu": 64, "gpu": 2}])
+@pytest.mark.parametrize("size", [(1000, 1), (37, 53)])
+def test_coarsening_keeps_returns_helpers_and_changed_parameters_apart(rt, coarsen, size):
+    kernel, out = rt.kernel(AWKWARD, "k", coarsen=coarsen), np.zeros(size[::-1], np.int32)
+    assert kernel.summary.coarse_source
+    for add, partition in enumerate([0, 10, 5, 0, 0, 10, 10]):
+        out[...] = 0
+        kernel(size, None, out, {"add": add}, 2, np.int32([1, 3]), global_offset=(5, 2), partition=partition).result()
+        y, x = np.indices(out.shape)
+        wanted = (2 * add + 1 + 2 * np.where((x + 5) % 2, 3, 1) * (y + 2)) * ((y * size[0] + x) % 5 != 0)
+        np.testing.assert_array_equal(out, wanted)

@@ -54,6 +54,7 @@ __kernel void {name}(ulong16 tandem_chunk{declared}) {{
         tandem_launch.sc += tandem_id(0, tandem_turn);
         tandem_launch.sd += tandem_id(1, tandem_turn);
         tandem_launch.se += tandem_id(2, tandem_turn);
+        {copies}
         if (get_global_id(TANDEM_ALONG) < tandem_pick(tandem_launch.s89ab, TANDEM_ALONG))
             tandem_item(tandem_launch{passed});
     }}
@@ -114,8 +115,11 @@ def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarat
 def _coarse_kernel(kernel: "Function", buffers: int) -> str:
     types = ["long"] * buffers + [param.cursor.type.spelling for param in kernel.params]
     declared = "".join(f", __typeof__({kind}) tandem_{index}" for index, kind in enumerate(types))
-    passed = "".join(f", tandem_{index}" for index in range(len(types)))
-    return _COARSE_KERNEL.format(name=kernel.name, declared=declared, passed=passed)
+    # Some drivers let a kernel change its caller's copy of a struct.
+    values = [index for index, param in enumerate(kernel.params, buffers) if param.type.kind != "pointer"]
+    copies = " ".join(f"__typeof__(tandem_{index}) tandem_own_{index} = tandem_{index};" for index in values)
+    passed = "".join(f", tandem_{'own_' * (index in values)}{index}" for index in range(len(types)))
+    return _COARSE_KERNEL.format(name=kernel.name, declared=declared, copies=copies, passed=passed)
 
 
 def _rebase(source: bytes, kernel: "Function", params: tuple[Param, ...], buffers: list[int]) -> list[Edit]:

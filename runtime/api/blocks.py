@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from runtime.api.task import Failures, Task
 from runtime.devices.stream import Event
-from runtime.devices.timing import phases, queued_after_s
-from runtime.engine.history import ChunkRecord, Phase
+from runtime.devices.timing import Stamps, phases, queued_ns, stamps
+from runtime.engine.history import ChunkRecord
 from runtime.measure.costs import LaunchTiming
 
 
@@ -68,26 +68,26 @@ class Block:
         self.events: list[dict[str, list[Event]]] = []  # if it is timed
         self.trials: set[int] = set()  # rows whose time says nothing about the others
         self.queued_s = 0.0  # of the first kernel
-        self._phases: list[dict[str, Phase]] = []
+        self._queued_ns = 0
+        self._stamps: list[dict[str, Stamps]] = []
 
     def close(self, end_s: float) -> None:
         """All its commands are done."""
-        for events in self.events:
-            queued_s = self.queued_s + queued_after_s(self.events[0]["kernel"][0], events["kernel"][0])
-            self._phases.append(phases(events, queued_s, self.start_s, end_s))
+        if self.events:
+            self._queued_ns, self._stamps = queued_ns(self.events[0]["kernel"][0]), list(map(stamps, self.events))
         self.end_s, self.events = end_s, []
 
     @property
     def timed(self) -> bool:
-        return bool(self._phases)
+        return bool(self._stamps)
 
     def records(self) -> list[ChunkRecord]:
         return [self.record(index) for index in range(len(self.rows))]
 
     def record(self, index: int) -> ChunkRecord:
         row, last = self.rows[index], index == len(self.rows) - 1
-        if self._phases:
-            timed = self._phases[index]
+        if self._stamps:
+            timed = phases(self._stamps[index], self._queued_ns, self.queued_s, self.start_s, self.end_s)
             start_s, end_s = timed["kernel"].start_s if index else self.start_s, timed["kernel"].end_s
         else:
             each_s = (self.end_s - self.start_s) / len(self.rows)

@@ -251,8 +251,9 @@ class Direct:
             self._common.history.add(len(block.rows), block.records)
         if block.timed:
             for index, row in enumerate(block.rows):
-                if row.timing and index not in block.trials:
-                    self._common.learn(row.timing, [block.record(index)], row.pinned)
+                if row.timing and index not in block.trials and (launches := row.timing.stands_for(block.device)):
+                    self._common.learn(row.timing, [record := block.record(index)], row.pinned)
+                    row.timing.starve(block.device, (launches - 1) * (record.end_s - record.start_s))
 
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it

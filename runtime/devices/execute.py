@@ -20,7 +20,7 @@ from runtime.devices.device import Device
 from runtime.devices.holdings import Holdings, limits_for
 from runtime.devices.programs import BuildError
 from runtime.devices.residence import Datum, upload
-from runtime.devices.timing import phases
+from runtime.devices.timing import phases, queued_ns, stamps
 from runtime.devices.transfers import Block, Handler
 from runtime.engine.history import ChunkRecord
 from runtime.errors import RunError
@@ -249,7 +249,9 @@ class _Run:
             flight.bytes_in += array.nbytes
             flight.bytes_out += array.nbytes * summary.writes(index)
         start_s = self._start_s if flight is self._flights[1] else flight.start_s
-        timed = phases(flight.events, flight.queued_s, start_s, flight.end_s)
+        timed = phases(
+            stamps(flight.events), queued_ns(flight.events["kernel"][0]), flight.queued_s, start_s, flight.end_s
+        )
         if self._queued:  # the wait for the device is not part of it
             start_s = min([phase.start_s for phase in timed.values()])
         if not flight.bytes_out:

@@ -1,5 +1,6 @@
 """The cost model of one machine: its kernels' timings and its devices' links."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from runtime.plan.validity import HOME
 _TELLING_COPY_BYTES = 128 << 10
 # A CPU's kernels and a GPU's copies compete for the host's memory, and staged copies for its cores too.
 _CPU_CROWDING, _PINNED_CROWDING, _PAGEABLE_CROWDING = 1.5, 1.5, 3.0
+_SAMPLED = 16
 _SHARED_OVERRUN, _MOST_OVERRUN = 1.2, 4
 
 
@@ -87,6 +89,7 @@ class LaunchTiming:
 
     def __init__(self, costs: KernelCosts, size: Size) -> None:
         self._costs, self.size = costs, size
+        self._launches: Counter[str] = Counter()
 
     def seconds(self, device: str, share: float, crowded: bool) -> float:
         items, operations, group = self.size
@@ -100,6 +103,11 @@ class LaunchTiming:
         if not self._costs.model.frozen:
             self._costs.curves[device].observe(Sample(Size(items, *self.size[1:]), crowded, kernel_s), self.size)
             self.starve(device, occupied_s)
+
+    def stands_for(self, device: str) -> int:
+        """Counts a whole launch. Of many alike only some are worth learning from; for the others this is 0."""
+        count = self._launches[device] = self._launches[device] + 1
+        return 1 if count <= _SAMPLED else 0 if count % _SAMPLED else _SAMPLED
 
     def overrun(self) -> float:
         return max(self._costs.least_overrun, self._costs.overruns.seconds(self.size, False))

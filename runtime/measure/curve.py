@@ -33,8 +33,7 @@ def _bin(size: Size, crowded: bool) -> Bin:
 
 
 def _work(size: Size) -> float:
-    """In the units of a bin's first two numbers together."""
-    return 2 * (math.log2(max(1, size.items)) + math.log2(size.operations))
+    return math.log2(max(1, size.items)) + math.log2(size.operations)
 
 
 class Prior(NamedTuple):
@@ -52,6 +51,7 @@ class Curve:
     def __init__(self, prior: Prior, samples: Iterable[Sample] = (), starved_s: float = 0) -> None:
         self._guess, self._crowding, self._wary = prior
         self._ratios: dict[Bin, list[float]] = {}
+        self._works: dict[Bin, float] = {}  # of the latest sample
         self._nearest: dict[Bin, Bin] = {}
         self._answers: dict[tuple[Size, bool], tuple[float, float, float]] = {}
         self._largest_guess_s = self._longest_s = 0.0
@@ -81,7 +81,7 @@ class Curve:
             ratios, was_crowded = self._ratios.get(near, [1.0]), near[2] and near in self._ratios
             ratio, beyond = statistics.median_low(ratios), self._beyond(size, near)
             if beyond:
-                share = (_work(size) - sum(near[:2])) / (sum(beyond[:2]) - sum(near[:2]))
+                share = (_work(size) - self._works[near]) / (self._works[beyond] - self._works[near])
                 ratio *= (statistics.median_low(self._ratios[beyond]) / ratio) ** share
             if self._wary and len(ratios) < 3:
                 ratio = min(ratio, self._crowding**was_crowded)
@@ -115,7 +115,7 @@ class Curve:
 
     def _add(self, sample: Sample) -> None:
         guess_s, key = self._guess(sample.size), sample.bin
-        self._answers = {}
+        self._answers, self._works[key] = {}, _work(sample.size)
         if key not in self._ratios:
             self._nearest = {}
         self._ratios[key] = [*self._ratios.get(key, ()), max(1e-7, sample.seconds) / guess_s][-KEPT:]
@@ -126,12 +126,12 @@ class Curve:
 
     def _beyond(self, size: Size, near: Bin) -> Bin | None:
         """The nearest bin on the other side of a size that has none of its own. One timing may be a spike."""
-        if _bin(size, near[2]) == near:
+        if near not in self._ratios or _bin(size, near[2]) == near:
             return None
-        work, side = _work(size), _work(size) - sum(near[:2])
+        work, side = _work(size), _work(size) - self._works[near]
         sure = [key for key, ratios in self._ratios.items() if key[2] == near[2] and len(ratios) > 1 + self._wary]
-        others = [key for key in sure if (sum(key[:2]) - work) * side > 0]
-        return min(others, key=lambda key: abs(sum(key[:2]) - work), default=None)
+        others = [key for key in sure if (self._works[key] - work) * side > 0]
+        return min(others, key=lambda key: abs(self._works[key] - work), default=None)
 
     def _near(self, size: Size, crowded: bool) -> Bin:
         ratios, key = self._ratios, _bin(size, crowded)

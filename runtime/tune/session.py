@@ -21,7 +21,7 @@ from runtime.tune.space import Target
 _BUILD_S, _PATIENCE = 10, 50  # a trial is stopped after this long, and this many of the default's runs
 _LEAST_RUNS = 8  # of the default, that the budget must have room for
 _FINALISTS, _ROUNDS, _RACE_S = 3, range(5, 21), 0.3
-_CLOSE, _MARGIN = 1.15, 0.01  # of the best, to be a finalist; and what a winner must gain on the default
+_CLOSE, _MARGIN = 1.15, 0.02  # of the best, to be a finalist; and what a winner must gain on the default
 
 
 @dataclass

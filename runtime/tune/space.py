@@ -13,6 +13,7 @@ from runtime.tune.results import Candidate, Result
 FACTORS = (1, 2, 4, 8)
 _USUAL_GROUP = 256
 _LARGEST_GROUP = 4096
+_VECTOR = 16
 _DEEPEST = 8  # the third dimension of a group
 
 
@@ -44,22 +45,35 @@ def points(
 ) -> list[Point]:
     """There is no `grid` if the launch is tied to it. `place` is the position of the `defines` among the others."""
     if not grid:
-        return [Point(Candidate(defines=defines), (0, 0, 0, 0, 0, 0, *place), 0)]
+        return [Point(Candidate(defines=defines), tuple(place), 0)]
     along, found = coarsened_dimension(grid), []
     for factor in [each for each in factors if each <= grid.size[along]] or factors:
         sizes = [-(-size // factor) if dim == along else size for dim, size in enumerate(grid.size)]
         for local in (None, *_local_sizes(sizes, along if factor > 1 else None, traits)):
             if local and local == grid.local:
                 continue
-            x, y, z = (*(local or grid.local or (min(sizes[0], _USUAL_GROUP),)), 1, 1)[:3]
-            width, depth, group, turns = (math.log2(each) for each in (x, z, x * y * z, factor))
-            position = (width / 3, depth / 3, group / 3, turns / 3, (factor > 1) / 2, (not local) / 2, *place)
-            # Too few groups leave compute units idle, small ones cost scheduling, and narrow ones waste cache lines.
-            idle = max(0, math.log2(units * (1 if traits.is_gpu else 4) * x * y * z / math.prod(sizes)))
-            handicap = 0.1 * idle + 0.1 * max(0, 7 - group) + 0.1 * max(0, min(5, math.log2(sizes[0])) - width)
-            few = max(0, math.log2(1024 * units / math.prod(sizes))) if traits.is_gpu else 0
-            found.append(Point(Candidate(local, factor, defines), position, handicap + 0.3 * min(turns, few)))
+            group = local or grid.local or (min(sizes[0], _USUAL_GROUP),)
+            width, depth, items = math.log2(group[0]), math.log2((*group, 1, 1)[2]), math.log2(math.prod(group))
+            # A CPU's compiler treats groups narrower than its vectors quite differently, for better or worse.
+            narrow = not traits.is_gpu and group[0] < _VECTOR
+            kinds = ((factor > 1) / 2, (not local) / 2, float(narrow))
+            position = (width / 3, depth / 3, items / 3, math.log2(factor) / 3, *kinds, *place)
+            found.append(
+                Point(Candidate(local, factor, defines), position, _handicap(sizes, group, factor, traits, units))
+            )
     return found
+
+
+def _handicap(sizes: Sequence[int], group: Sequence[int], factor: int, traits: Traits, units: int) -> float:
+    def short(have: float, wanted: float) -> float:
+        return max(0, math.log2(wanted / have))
+
+    items, groups = math.prod(sizes), math.prod(sizes) / math.prod(group)
+    if not traits.is_gpu:
+        return 0.1 * short(groups, 4 * units) + 0.1 * short(group[0], min(8, sizes[0])) + 0.03 * (factor > 1)
+    # Too few groups leave compute units idle, small ones cost scheduling, and narrow ones waste cache lines.
+    shape = short(groups, units) + short(math.prod(group), 128) + short(group[0], min(32, sizes[0]))
+    return 0.1 * shape + 0.3 * min(math.log2(factor), short(items, 1024 * units))
 
 
 def _local_sizes(sizes: Sequence[int], padded: int | None, traits: Traits) -> Iterator[tuple[int, ...]]:

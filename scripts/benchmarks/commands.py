@@ -1,13 +1,50 @@
 """Jobs through the command line, each run in a new process with warm caches."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from benchmarks.workload import KERNELS
+from benchmarks.plain import Plain
+from benchmarks.workload import KERNELS, median_seconds
+from runtime import Runtime
+
+_MINIMAL = """
+import numpy as np, pyopencl as cl
+device = next(p for p in cl.get_platforms() if p.version == {version!r}).get_devices()[0]
+context = cl.Context([device])
+queue = cl.CommandQueue(context)
+program = cl.Program(context, open("kernels/saxpy.cl").read()).build()
+x, y = np.random.default_rng(0).random((2, 1024), np.float32)
+a, b = (cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (x, y))
+program.saxpy(queue, (1024,), None, a, b, np.float32(2), np.int32(1024))
+cl.enqueue_copy(queue, y, b)
+"""
+
+
+def startup(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """Whole processes. Python keeps its bytecode, as it does for an installed package."""
+    commands = {
+        f"minimal script, {kind}": ["-c", _MINIMAL.format(version=each.device.platform.version)]
+        for kind, each in plain.items()
+    }
+    commands |= {
+        "run": ["-m", "runtime.run", "example:saxpy", "--set", "n=1024"],
+        "--help": ["-m", "runtime.run", "--help"],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        start = partial(subprocess.run, cwd=KERNELS.parent, env=environment, capture_output=True, check=True)
+        runs = {label: partial(start, [sys.executable, *command]) for label, command in commands.items()}
+        median_seconds(runs, rounds=2, each=1)
+        seconds = median_seconds(runs, rounds=7, each=1)
+    ratio = seconds["run"] / min(each for label, each in seconds.items() if label.startswith("minimal"))
+    yield f"start-up: {'; '.join(f'{label} {each * 1e3:.0f} ms' for label, each in seconds.items())}: {ratio:.2f}x"
 
 
 def selectors(job: Sequence[str]) -> Iterator[str]:

@@ -1,0 +1,140 @@
+"""`tandem profile`, its dumps, and utilization."""
+
+import csv
+import json
+import os
+import random
+from contextlib import chdir
+
+import pytest
+
+from runtime import Runtime
+from runtime.api.bound_job import BoundJob
+from runtime.cli import main
+from runtime.job import load_job
+from runtime.measure.noise import is_faster
+from tests.conftest import ROOT
+
+
+@pytest.fixture(scope="module")
+def dump(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("profile")), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TANDEM_CACHE_DIR", str(folder / "cache"))
+        command = "profile example:atax --set n=256 --devices cpu --standin-gpu --runs 5 --select eft,baseline"
+        assert main(command.split()) == 0
+    (path,) = folder.glob("profiling/dumps/*.json")
+    return path
+
+
+def test_every_kernel_device_size_and_class_is_timed(dump):
+    profile = json.loads(dump.read_text())
+    own = [row for row in profile["rows"] if not row["params"]]
+    assert sorted((row["task"], row["device"]) for row in own) == [(0, "cpu0"), (0, "gpu0"), (1, "cpu0"), (1, "gpu0")]
+    assert {row["params"].get("n") for row in profile["rows"]} == {64, 128, None}
+    for row in own:
+        assert all(row[key] > 0 for key in ("init_s", "init_cold_s", "warmup_s", "warmup_cold_s", "kernel_s"))
+        assert row["run_avg_s"] == pytest.approx(sum(row["runs_s"]) / 5) and row["tuned"] is False
+        assert row["rates"]["flops_per_s"] * row["kernel_s"] == pytest.approx(2 * 256**2)
+        assert row["rates"]["bytes_per_s"] * row["kernel_s"] == pytest.approx(4 * (256**2 + 2 * 256))
+        assert 0 < row["rates"]["flop_share"] < 1 and not row["rates"]["flops_estimated"]
+    assert len(profile["classes"]) == 6 and all(all(sweep["classes_s"]) for sweep in profile["classes"])
+    assert [run["selector"] for run in profile["runs"]] == ["eft", "baseline"]
+    assert all(device["driver"] and device["threads"] >= 1 for device in profile["devices"])
+
+
+def test_the_csv_says_the_same(dump):
+    rows = list(csv.DictReader(dump.with_suffix(".csv").read_text().splitlines()))
+    assert [float(row["run_avg_s"]) for row in rows] == [r["run_avg_s"] for r in json.loads(dump.read_text())["rows"]]
+    (classes,) = dump.parent.glob("*-classes.csv")
+    assert rows[0]["version"] == "1" and rows[0]["driver"] and "class_10_s" in classes.read_text()
+
+
+def test_it_feeds_the_cost_model_the_simulator_and_the_report(tandem, dump, monkeypatch, tmp_path):
+    monkeypatch.setenv("TANDEM_CACHE_DIR", str(dump.parents[2] / "cache"))
+    job = ["example:atax", "--set", "n=256", "--json"]
+    summary = tandem("run", *job, "--devices", "cpu", "--standin-gpu", "--select", "baseline", "--explain").json
+    assert "from its timings" in summary["explain"][0]["partition"]
+    assert tandem("simulate", *job, "--costs", dump).json["notes"] == ["kernel times: 4 from the dump"]
+    assert tandem("report", dump, "-o", tmp_path / "page.html").status == 0
+    page = (tmp_path / "page.html").read_text()
+    assert all(words in page for words in ("Class sweep", "Roofline", "run_avg", "baseline"))
+
+
+def test_comparing_tells_a_change_from_noise(tandem, dump, write):
+    old, new, rng = json.loads(dump.read_text()), json.loads(dump.read_text()), random.Random(0)
+    for profile, factors in ((old, (1, 1, 1)), (new, (1.5, 0.6, 1.15))):
+        profile["rows"], profile["runs"] = profile["rows"][:3], []
+        for row, factor, noise in zip(profile["rows"], factors, (0.05, 0.05, 0.5), strict=True):
+            row["runs_s"] = [factor * rng.uniform(1 - noise, 1 + noise) for _ in range(10)]
+    new["rows"][0]["kernels_s"] = [1]
+    changes = tandem("profile", "--compare", write("a.json", old), write("b.json", new), "--json").json["changes"]
+    assert [c["verdict"] for c in changes if c["time"] == "run"] == ["slower", "faster", "within noise"]
+    assert [c["verdict"] for c in changes if c["time"] == "kernel"] == ["too few runs", *["within noise"] * 2]
+
+
+def test_chance_alone_is_seldom_called_faster():
+    rng = random.Random(0)
+    draws = [[[rng.lognormvariate(0, 0.3) for _ in range(10)] for _ in range(2)] for _ in range(1000)]
+    assert sum(is_faster(a, b, 0) for a, b in draws) < 25
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        ([], "either a JOB"),
+        (["--compare"], "has 0 dump"),
+        (["--compare", ROOT / "kernels.json", ROOT / "kernels.json"], "not a dump"),
+        (["--compare", "a.csv", "b.csv"], "give the .json"),
+        (["example:saxpy", "--sizes", "m=1,2"], "no such param"),
+        (["example:atax", "--sizes", "n=1,2", "--sizes", "rows=1"], "the same number"),
+        (["example:saxpy", "--select", "eft,best"], "no selector 'best'"),
+    ],
+)
+def test_bad_input(tandem, tmp_path, monkeypatch, argv, words):
+    monkeypatch.chdir(tmp_path)
+    result = tandem("profile", *argv)
+    assert result.status == 2 and words in result.err and not os.listdir()
+
+
+def test_a_drivers_text_stays_text_in_a_spreadsheet(tandem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("runtime.devices.discovery.Found.driver", "=1+1")
+    assert tandem("run", "example:saxpy", "--set", "n=64", "--profile").status == 0
+    (row,) = csv.DictReader(next(tmp_path.glob("profiling/dumps/*.csv")).read_text().splitlines())
+    assert row["driver"] == "'=1+1"
+
+
+@pytest.mark.parametrize(
+    ("body", "entry", "flops", "estimated"),
+    [
+        ("x[i] = x[i] * 2 + i * 3;", {"flops": "7 * 64"}, 7 * 64, False),
+        ("x[i] = x[i] * 2 + i * 3;", {}, 2 * 64, True),
+        ("for (int j = 0; j < 10; j++) x[i] = mad((float2)(x[i]), 2, 3).y;", {}, 40 * 64, True),
+        ("while (x[i] < 100) x[i] += 1;", {}, None, False),
+    ],
+)
+def test_operations_are_the_jobs_or_estimated_or_absent(tandem, write, monkeypatch, body, entry, flops, estimated):
+    monkeypatch.chdir(
+        write("k.cl", f"__kernel void k(__global float *x) {{ int i = get_global_id(0); {body} }}").parent
+    )
+    kernels = [{"name": "k", "src": "k.cl", "global": 64, "args": ["x"]} | entry]
+    path = write("job.json", {"buffers": {"x": {"dtype": "float", "shape": 64}}, "kernels": kernels})
+    summary = tandem("run", path, "--profile", "--devices", "cpu", "--json").json
+    ((row,), (device,)) = summary["kernels"], summary["devices"]
+    rate = row["rates"]["flops_per_s"]
+    assert (rate and round(rate * row["kernel_s"]), row["rates"]["flops_estimated"]) == (flops, estimated)
+    assert row["rates"]["byte_share"] == pytest.approx(512 / row["kernel_s"] / device["peaks"]["bytes_per_s"])
+    assert device["busy_share"] == pytest.approx(row["kernel_s"] / summary["makespan_s"], rel=0.01)
+
+
+@pytest.mark.parametrize("path", [ROOT / "kernels.json", *sorted(ROOT.glob("kernels/*.json"))], ids=lambda p: p.stem)
+def test_every_bundled_count_is_near_the_analysis(path):
+    """Which counts every branch and every loop in full, and cannot know a loop whose length is data."""
+    with Runtime() as rt:
+        bound = BoundJob(rt, load_job(path))
+        for _, step in bound.samples:
+            request = bound.request(step, bound.arrays)
+            assert step.flops is not None
+            if (each := request.launch.layout.footprint.flops) is not None:
+                least = 0.15 if step.name in ("mandelbrot", "block_sum", "softmax", "covariance") else 0.9
+                assert least * each <= step.flops / request.shape.items <= 1.01 * each, step.name
