@@ -29,7 +29,7 @@ def dump(tmp_path_factory):
 def test_every_kernel_device_size_and_class_is_timed(dump):
     profile = json.loads(dump.read_text())
     own = [row for row in profile["rows"] if not row["params"]]
-    assert sorted((row["task"], row["device"]) for row in own) == [(0, "cpu0"), (0, "gpu0"), (1, "cpu0"), (1, "gpu0")]
+    assert sorted((row["task"], row["device"][:3]) for row in own) == [(0, "cpu"), (0, "gpu"), (1, "cpu"), (1, "gpu")]
     assert {row["params"].get("n") for row in profile["rows"]} == {64, 128, None}
     for row in own:
         assert all(row[key] > 0 for key in ("init_s", "init_cold_s", "warmup_s", "warmup_cold_s", "kernel_s"))

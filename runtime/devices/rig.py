@@ -1,5 +1,6 @@
 """Runs whole launches again and again on one device, each time from the same contents, and times the kernel alone."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,17 @@ from runtime.plan.calls import Setting, plan_call
 from runtime.plan.launch import Launch
 from runtime.plan.memory import aligned_zeros
 
+_READ_WRITE = cl.mem_flags.READ_WRITE
+_COMPARE = """
+__kernel void compare(__global const uchar *a, __global const uchar *b, __global int *differs, ulong length) {
+    ulong i = get_global_id(0), at = 16 * i;
+    if (at + 16 <= length) {
+        if (any(((__global const uint4 *)a)[i] != ((__global const uint4 *)b)[i])) *differs = 1;
+    } else for (; at < length; at++) {
+        if (a[at] != b[at]) *differs = 1;
+    }
+}"""
+
 
 class Rig:
     """It works on copies of the launches' arrays, which must not change while it lives."""
@@ -23,16 +35,15 @@ class Rig:
         self._queue = self._resources.queues[0]
         self._buffers: dict[int, cl.Buffer] = {}  # all by the array's address
         self._pristine: dict[int, cl.Buffer] = {}
+        self._expected: dict[int, cl.Buffer] = {}
         self._homes: list[NDArray[Any]] = []
-        self._restored: list[int] = []  # before each run
 
-    def load(self, launch: Launch, setting: Setting) -> None:
-        """Build the launch, and put back all that any has written."""
-        layout, programs = launch.layout, self._resources.programs
+    def load(self, launch: Launch, setting: Setting) -> Callable[[], float]:
+        """Builds the launch. The result runs it, after putting back what it both reads and writes."""
+        layout = launch.layout
         call = plan_call(launch, layout.grid.whole, None, setting, self._device.traits)
-        self._kernel, self._ranges = programs.kernel(call.text, launch.source.options, layout.summary.name), call.ranges
-        self._restore(list(self._pristine))
-        claims, buffers, self._restored = layout.claims(layout.grid.whole), {}, []
+        kernel = self._resources.programs.kernel(call.text, launch.source.options, layout.summary.name)
+        claims, buffers, restored = layout.claims(layout.grid.whole), {}, []
         for storage, _, param in layout.storages:
             address, array = launch.addresses[storage], np.asarray(launch.args[param])
             if address not in self._buffers:
@@ -40,24 +51,50 @@ class Rig:
             if claims[storage].written and address not in self._pristine:
                 self._pristine[address] = self._copy_of(array)
             if claims[storage].written and claims[storage].needed:
-                self._restored.append(address)
+                restored.append(address)
             buffers[storage] = self._buffers[address]
-        self._args = call.leading + kernel_arguments(self._resources.context, launch, buffers)
+        args = call.leading + kernel_arguments(self._resources.context, launch, buffers)
 
-    def run(self) -> float:
-        self._restore(self._restored)
-        for index, arg in enumerate(self._args):
-            self._kernel.set_arg(index, arg)
-        events = [cl.enqueue_nd_range_kernel(self._queue, self._kernel, *each) for each in self._ranges]
-        self._queue.finish()
-        return max(busy_s(events), 1e-9)
+        def run() -> float:
+            self._restore(restored)
+            for index, arg in enumerate(args):
+                kernel.set_arg(index, arg)
+            events = [cl.enqueue_nd_range_kernel(self._queue, kernel, *each) for each in call.ranges]
+            self._queue.finish()
+            return max(busy_s(events), 1e-9)
 
-    def contents(self, array: NDArray[Any]) -> NDArray[Any]:
-        """What the latest run has left in its copy of the array."""
-        if not array.nbytes or array.ctypes.data not in self._buffers:
-            return array
-        cl.enqueue_copy(self._queue, result := np.empty_like(array), self._buffers[array.ctypes.data])
-        return result
+        return run
+
+    def reset(self) -> None:
+        """Put back all that any launch has written."""
+        self._restore(list(self._pristine))
+
+    def expect(self) -> None:
+        """What the buffers hold now is what later launches should leave in them."""
+        for address in self._pristine:
+            self._expected[address] = cl.Buffer(self._resources.context, _READ_WRITE, self._buffers[address].size)
+            cl.enqueue_copy(self._queue, self._expected[address], self._buffers[address])
+
+    def difference(self, array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """The array's copy and what is expected of it, unless every bit matches, which the device checks itself."""
+        if not array.nbytes or (address := array.ctypes.data) not in self._pristine:
+            return None
+        pair, differs = (
+            (self._buffers[address], self._expected.get(address, self._pristine[address])),
+            np.zeros(1, "i4"),
+        )
+        flag = cl.Buffer(self._resources.context, _READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=differs)
+        kernel = self._resources.programs.kernel(_COMPARE, (), "compare")
+        kernel.set_args(*pair, flag, np.uint64(array.nbytes))
+        group = min(256, self._device.traits.largest_group)
+        cl.enqueue_nd_range_kernel(self._queue, kernel, (-(-array.nbytes // (16 * group)) * group,), (group,))
+        cl.enqueue_copy(self._queue, differs, flag)
+        if not differs[0]:
+            return None
+        got, wanted = np.empty_like(array), np.empty_like(array)
+        for host, buffer in zip((got, wanted), pair, strict=True):
+            cl.enqueue_copy(self._queue, host, buffer)
+        return got, wanted
 
     def _restore(self, addresses: list[int]) -> None:
         for address in addresses:
@@ -66,9 +103,9 @@ class Rig:
     def _copy_of(self, array: NDArray[Any]) -> cl.Buffer:
         context = self._resources.context
         if not array.nbytes:
-            return cl.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+            return cl.Buffer(context, _READ_WRITE, 1)
         if not self._device.in_place:
-            return cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+            return cl.Buffer(context, _READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
         self._homes.append(home := aligned_zeros(array.shape, array.dtype))
         home[...] = array
         return wrap_host_memory(context, home.ctypes.data, home.nbytes)

@@ -136,7 +136,7 @@ class Profiler:
         best_s = math.inf
         for partition in sorted(estimates, key=estimates.__getitem__):
             if not self._is_hopeless(estimates[partition], best_s):
-                laps = watch.laps(replace(step, partition=partition), 2, min(self._runs, _CLASS_RUNS), _CLASS_S)
+                laps = watch.laps(replace(step, partition=partition), _WARMUPS, min(self._runs, _CLASS_RUNS), _CLASS_S)
                 best_s = min(best_s, *(lap.run_s for lap in laps))
                 yield partition, [lap.run_s for lap in laps]
 

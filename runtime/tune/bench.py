@@ -1,15 +1,13 @@
 """Runs and checks candidates. It lives in a process of its own, because a candidate may crash or never end."""
 
+import random
 import statistics
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import product
 
-import numpy as np
-
 from runtime.access.grid import Grid
-from runtime.api.bound_job import Arrays, BoundJob
+from runtime.api.bound_job import BoundJob
 from runtime.api.request import Request
 from runtime.api.setup import Setup
 from runtime.api.subjects import launch_digest, subjects, visit
@@ -23,14 +21,8 @@ from runtime.plan.calls import DEFAULT
 from runtime.tune.results import Candidate, Result, Trial
 from runtime.tune.space import FACTORS, Point, Target, points
 
-_HOPELESS = 1.3  # times slower than the best so far, and not worth more runs
-_FEWEST_RUNS, _MOST_RUNS, _RUNS_S = 3, 15, 0.03
-
-
-@dataclass
-class _Stand:
-    rig: Rig
-    expected: Arrays
+_HOPELESS = 2  # times slower than the best so far, and not worth more runs
+_FEWEST_RUNS, _MOST_RUNS, _RUNS_S = 3, 15, 0.05
 
 
 class Bench:
@@ -44,7 +36,7 @@ class Bench:
             self._subjects = subjects(self._bound)
         self._visits, self._at = visit(self._rt, self._bound, setup.seed), -1
         self._named = self._bound.arrays
-        self._stands: dict[str, _Stand] = {}
+        self._rigs: dict[str, Rig] = {}
 
     def targets(self) -> list[Target]:
         """Like devices are tuned once."""
@@ -92,62 +84,62 @@ class Bench:
     def prepare(self, subject: int, device: str) -> None:
         """Run the job up to the launch, and the launch as it stands, for the result that candidates must give."""
         while self._at < subject:
-            self._stands.clear()
+            self._rigs.clear()
             with located(self._bound.job.path):
                 (_, self._named), self._at = next(self._visits), self._at + 1
-        if device not in self._stands:
+        if device not in self._rigs:
             step, rig = self._subjects[subject].step, Rig(self._devices[device])
             try:
-                rig.load(self._request(step, ()).launch, DEFAULT)
-                rig.run()
-                expected = {name: rig.contents(self._named[name]) for name in self._bound.written(step)}
+                rig.load(self._request(step, ()).launch, DEFAULT)()
+                rig.expect()
             except DEVICE_ERRORS as error:
                 raise InputError(_brief(error)) from None
-            self._stands[device] = _Stand(rig, expected)
+            self._rigs[device] = rig
 
-    def _load(self, device: str, candidate: Candidate) -> Rig:
+    def _load(self, device: str, candidate: Candidate) -> Callable[[], float]:
         request = self._request(self._subjects[self._at].step, candidate.defines)
         self._rt.launcher.check(request)
-        layout, rig = request.launch.layout, self._stands[device].rig
+        layout = request.launch.layout
         if device in request.refused:
             raise InputError(request.refused[device])
-        if (candidate.setting != DEFAULT and layout.tied) or (
-            candidate.coarsen > 1 and not layout.summary.coarse_source
-        ):
-            raise InputError(layout.tied or "its source cannot be coarsened")
-        rig.load(request.launch, candidate.setting)
-        return rig
+        if candidate.setting != DEFAULT and layout.tied:
+            raise InputError(layout.tied)
+        if candidate.coarsen > 1 and not layout.summary.coarse_source:
+            raise InputError("its source cannot be coarsened")
+        return self._rigs[device].load(request.launch, candidate.setting)
 
-    def trial(self, device: str, candidate: Candidate, best_s: float) -> tuple[Trial, bool]:
-        """Also returns whether the device may have been spoiled."""
-        step, rig = self._subjects[self._at].step.with_defines(candidate.defines), None
+    def trial(self, device: str, candidate: Candidate, default: Trial | None, best_s: float) -> tuple[Trial, bool]:
+        """Also returns whether the device or the process may have been spoiled."""
         try:
-            rig = self._load(device, candidate)
-            first_s, expected = rig.run(), self._stands[device].expected
-            for name in {*expected, *self._bound.written(step)}:
-                got, wanted = rig.contents(self._named[name]), expected.get(name, self._named[name])
-                if not (
-                    np.array_equal(got, wanted) or (found := compare(self._bound.buffers[name], got, wanted)).passed
-                ):
-                    return Trial(candidate, problem=f"its output is wrong: {found.example}"), True
-            times = [rig.run()]
-            if min(first_s, *times) > _HOPELESS * best_s:
-                return Trial(candidate, min(first_s, *times)), False
-            while len(times) < _FEWEST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _RUNS_S):
-                times.append(rig.run())
-            return Trial(candidate, statistics.median(times)), False
+            run = self._load(device, candidate)
         except (InputError, *DEVICE_ERRORS) as error:
-            return Trial(candidate, problem=_brief(error)), rig is not None and "NDRangeKernel" not in str(error)
+            return Trial(candidate, problem=_brief(error)), False
+        try:
+            self._rigs[device].reset()
+            first_s = run()
+            if problem := self._mismatch(device):
+                return Trial(candidate, problem=f"its output is wrong: {problem}"), True
+            if not (default and default.seconds):
+                return Trial(candidate, statistics.median(run() for _ in range(_FEWEST_RUNS))), False
+            ratio = _ratio(run, first_s, self._load(device, default.candidate), _HOPELESS * best_s / default.seconds)
+            return Trial(candidate, default.seconds * ratio), False
+        except DEVICE_ERRORS as error:
+            return Trial(candidate, problem=_brief(error)), "NDRangeKernel" not in str(error)
+
+    def _mismatch(self, device: str) -> str:
+        for name, array in self._named.items():
+            pair = self._rigs[device].difference(array)
+            if pair and not (found := compare(self._bound.buffers[name], *pair)).passed:
+                return found.example
+        return ""
 
     def race(self, device: str, candidates: Sequence[Candidate], rounds: range, seconds: float) -> list[list[float]]:
         """They take turns, so that a slow spell falls on all. Stops early, within `rounds`, after `seconds`."""
-        times, end_s = [list[float]() for _ in candidates], time.perf_counter() + seconds
+        runs, times = [self._load(device, each) for each in candidates], [list[float]() for _ in candidates]
+        turns, end_s = list(zip(runs, times, strict=True)), time.perf_counter() + seconds
         while len(times[0]) < rounds.start or (len(times[0]) < rounds.stop and time.perf_counter() < end_s):
-            for candidate, own in zip(candidates, times, strict=True):
-                rig = self._load(device, candidate)
-                if not own or own[-1] < _RUNS_S:  # loading has emptied the caches
-                    rig.run()
-                own.append(rig.run())
+            for run, own in random.Random(len(times[0])).sample(turns, len(turns)):
+                own.append(run())
         return times
 
     def adopt(self, device: str, result: Result) -> str:
@@ -158,6 +150,16 @@ class Bench:
             request.shape.timing.observe(device, request.shape.items, False, result.best_s, 0)
         costs.save()
         return request.shape.costs.key
+
+
+def _ratio(run: Callable[[], float], first_s: float, rival: Callable[[], float], hopeless: float) -> float:
+    """A machine's speed drifts, so a candidate is timed in turns with the default."""
+    laps = [(run(), rival())]
+    if (least := min(first_s, laps[0][0]) / laps[0][1]) > hopeless:
+        return least
+    while len(laps) < _FEWEST_RUNS or (len(laps) < _MOST_RUNS and sum(map(sum, laps)) < _RUNS_S):
+        laps.append((run(), rival()))
+    return statistics.median(own_s / rival_s for own_s, rival_s in laps)
 
 
 def _order(value: object) -> tuple[bool, object]:

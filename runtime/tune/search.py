@@ -8,7 +8,7 @@ import numpy as np
 from runtime.tune.results import Candidate, Trial
 from runtime.tune.space import Point
 
-_VARIATION, _NOISE = 0.15, 0.02  # of the logarithm: between unlike candidates, and between timings of one
+_VARIATION, _NOISE = 0.15, 0.03  # of the logarithm: between unlike candidates, and between timings of one
 _HOPELESS = 0.5  # how much worse than this a candidate is says nothing about the good ones
 _DARING = 1.5  # standard deviations
 

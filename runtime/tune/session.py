@@ -20,7 +20,7 @@ from runtime.tune.space import Target
 
 _BUILD_S, _PATIENCE = 10, 50  # a trial is stopped after this long, and this many of the default's runs
 _LEAST_RUNS = 8  # of the default, that the budget must have room for
-_FINALISTS, _ROUNDS, _RACE_S = 3, range(5, 21), 0.3
+_FINALISTS, _ROUNDS, _RACE_S = 4, range(7, 31), 0.4
 _CLOSE, _MARGIN = 1.15, 0.02  # of the best, to be a finalist; and what a winner must gain on the default
 
 
@@ -106,7 +106,9 @@ class Session:
         result = outcome.result
         self._prepare(outcome.target)
         try:
-            trial, spoiled = self._call(outcome, "trial", candidate, _least_s(result.trials))
+            trial, spoiled = self._call(
+                outcome, "trial", candidate, next(iter(result.trials), None), _least_s(result.trials)
+            )
         except Lost as error:
             trial, spoiled = Trial(candidate, problem=str(error)), False
         if spoiled:

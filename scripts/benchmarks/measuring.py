@@ -67,7 +67,7 @@ def prediction(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """Trained at sizes four times apart. Every prediction is made before any of the other sizes has run."""
     for kind in plain:
         errors: dict[str, list[float]] = {"between": [], "beyond": []}
-        noise: list[float] = []
+        noise, long = list[float](), list[float]()
         with Runtime(devices=kind, tuning=False) as fresh:
             for name, (least, middle, _) in SIZES.items():
                 sizes = {
@@ -81,8 +81,9 @@ def prediction(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
                 truths = {at: _kernel_s(workload, fresh) for at, workload in unseen.items()}
                 for at, workload in unseen.items():
                     errors["beyond" if at > top else "between"] += _errors(guesses[at], truths[at])
+                    long += [e for e, s in zip(_errors(guesses[at], truths[at]), truths[at], strict=True) if s >= 1e-3]
                     noise += _errors(_kernel_s(workload, fresh), truths[at])
-        errors["all"] = errors["between"] + errors["beyond"]
+        errors |= {"all": errors["between"] + errors["beyond"], "kernels of 1 ms or more": long}
         medians = ", ".join(f"{label} {statistics.median(own):.1%} ({len(own)})" for label, own in errors.items())
         worst = f"nine in ten under {statistics.quantiles(errors['all'], n=10)[-1]:.0%}"
         yield f"cost model, {kind}: median error {medians}; {worst}; of timing again {statistics.median(noise):.1%}"
