@@ -7,12 +7,18 @@ from runtime.errors import InputError, RunError, SelectorError, TandemError
 
 if TYPE_CHECKING:
     from runtime.api.runtime import Runtime
+    from runtime.pipeline.running import Pipeline
     from runtime.plan.launch import LocalMemory, Sampler
 
-__all__ = ["InputError", "LocalMemory", "RunError", "Runtime", "Sampler", "SelectorError", "TandemError"]
+__all__ = ["InputError", "LocalMemory", "Pipeline", "RunError", "Runtime", "Sampler", "SelectorError", "TandemError"]
 
 # Loaded on first use, so that `--help` needs neither NumPy nor a driver.
-_LAZY = {"Runtime": "runtime.api.runtime", "LocalMemory": "runtime.plan.launch", "Sampler": "runtime.plan.launch"}
+_LAZY = {
+    "Pipeline": "runtime.pipeline.running",
+    "Runtime": "runtime.api.runtime",
+    "LocalMemory": "runtime.plan.launch",
+    "Sampler": "runtime.plan.launch",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -90,3 +90,13 @@ def attention(x, wq, wk, wv, wo, scores, **_):
     weights = np.exp(q @ k.swapaxes(1, 2) / math.sqrt(q.shape[-1]))
     weights /= weights.sum(axis=-1, keepdims=True)
     return {"y": (weights @ v).swapaxes(0, 1).reshape(tokens, -1) @ wo}
+
+
+def cnn(image, w7, **buffers):
+    for layer in range(1, 7):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+        image = np.einsum("oiab,iyxab->oyx", buffers[f"w{layer}"], windows) + buffers[f"b{layer}"][:, None, None]
+        image, side = np.maximum(image, 0), image.shape[1]
+        if layer in (2, 4):
+            image = image.reshape(-1, side // 2, 2, side // 2, 2).max(axis=(2, 4))
+    return {"scores": w7 @ image.mean(axis=(1, 2))}

@@ -26,6 +26,7 @@ AWKWARD = {
     "covariance": {"n": 45, "samples": 70},
     "heat": {"n": 13, "ny": 9, "nz": 21, "steps": 7},
     "attention": {"tokens": 37, "heads": 3, "width": 11},
+    "cnn": {"quarter": 5, "c": 3},
     "kmeans": {"n": 2003, "k": 7, "dims": 5},
 }
 

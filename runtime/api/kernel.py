@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Integral
 from operator import call, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from runtime.api.storages import Storages, gather_storages
 from runtime.api.sweeps import Sweep
 from runtime.api.task import Task
 from runtime.devices.stream import Tokens
-from runtime.errors import InputError
+from runtime.errors import InputError, located
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
@@ -37,7 +37,7 @@ _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
 
 
 @dataclass(slots=True)
-class _Call:
+class _Given:
     size: Any
     local: Any
     offset: Any
@@ -46,6 +46,24 @@ class _Call:
     device: str | None
     key: Hashable  # equal for calls that differ only in scalars that shape nothing
     tokens: Tokens
+
+
+class Call(NamedTuple):
+    """A kernel with its arguments, from `Kernel.bind`. Calling it starts the launch."""
+
+    kernel: "Kernel"
+    size: Any
+    local: Any
+    args: Sequence[Any]
+    offset: Any
+    device: str | None
+
+    def __call__(self) -> Task:
+        return self.kernel(self.size, self.local, *self.args, global_offset=self.offset, device=self.device)
+
+    def request(self) -> Request:
+        with located(f"kernel {self.kernel.name}"):
+            return self.kernel.request(self.size, self.local, self.args, self.offset, None, self.device)
 
 
 def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
@@ -98,7 +116,7 @@ class Kernel:
                 task = self._direct.again(known, tokens, args)
         if task and not self._launcher.recordings:
             return task
-        given = _Call(global_size, local_size, global_offset, args, partition, device, key, tokens)
+        given = _Given(global_size, local_size, global_offset, args, partition, device, key, tokens)
         try:
             task = task or self._start(given)
         except InputError as error:
@@ -107,7 +125,18 @@ class Kernel:
             self._record(given)
         return task
 
-    def _start(self, given: _Call) -> Task:
+    def bind(
+        self,
+        global_size: Sizes,
+        local_size: Sizes | None,
+        *args: Any,
+        global_offset: Sizes | None = None,
+        device: str | None = None,
+    ) -> Call:
+        """The launch, not started yet, for `Runtime.submit`."""
+        return Call(self, global_size, local_size, args, global_offset, device)
+
+    def _start(self, given: _Given) -> Task:
         direct, partition, device = self._direct, given.partition, given.device
         family = given.key and (self, partition, device, len(given.args), self._unswept(given.tokens))
         if (known := direct.known.get(family)) and (sweep := self._sweeps.get(family)):
@@ -133,7 +162,7 @@ class Kernel:
         sweep.era = self._direct.era
         return sweep.analysed > _FEW_SHAPES + sum(layout.storage_bytes.values()) // _BYTES_AN_ANALYSIS
 
-    def _record(self, given: _Call) -> None:
+    def _record(self, given: _Given) -> None:
         if (recording := self._launcher.recordings.get(threading.get_ident())) is not None:
             # The caller may go on to change a list that it has passed.
             pairs = zip(self.summary.params, given.args, strict=True)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from runtime.errors import InputError
 
 if TYPE_CHECKING:
     from runtime.api.setup import Setup
+    from runtime.job.model import Job
 
 
 def add_run_options(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
@@ -39,6 +41,20 @@ def make_folder(folder: Path, purpose: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{purpose}: cannot make the folder {folder}: {error.strerror}") from None
+
+
+def check_out(folder: Path, job: "Job", others: Sequence[Path] = ()) -> None:
+    from runtime.job.loops import saved_buffers
+
+    inputs = {path.resolve() for path in (*job.files, *others)}
+    for name in job.buffers if job.outputs is None else job.outputs:
+        if (target := folder / f"{name}.npy").resolve() in inputs:
+            raise InputError(f"--out {folder} could overwrite the input file {target}; choose another folder")
+    saved = {name for entry in job.steps for name in saved_buffers(entry)}
+    for path in inputs:
+        if path.parent == folder.resolve() and path.stem.rpartition("@")[0] in saved:
+            raise InputError(f"--out {folder} could overwrite the input file {path}; choose another folder")
+    make_folder(folder, "--out")
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:

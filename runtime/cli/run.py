@@ -12,13 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtime.cli import options, outputs
-from runtime.errors import InputError
 from runtime.files import replacing, to_json
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from runtime.job.model import Job
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +58,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.profile:
         options.make_folder(dumps.FOLDER, "--profile")
     if args.out:
-        _check_out(args.out, job)
+        options.check_out(args.out, job)
     sys.path.append(os.getcwd())  # so that `tandem` finds a selector's module as `python -m` does
     with (
         outputs.stdout_to_stderr() if args.json else contextlib.nullcontext(),
@@ -115,17 +112,3 @@ def _save(folder: Path, name: str, array: "NDArray[Any]") -> None:
 
     with replacing(folder / f"{name}.npy") as file:
         np.save(file, array)
-
-
-def _check_out(folder: Path, job: "Job") -> None:
-    from runtime.job.loops import saved_buffers
-
-    inputs = {path.resolve() for path in job.files}
-    for name in job.buffers if job.outputs is None else job.outputs:
-        if (target := folder / f"{name}.npy").resolve() in inputs:
-            raise InputError(f"--out {folder} could overwrite the input file {target}; choose another folder")
-    saved = {name for entry in job.steps for name in saved_buffers(entry)}
-    for path in inputs:
-        if path.parent == folder.resolve() and path.stem.rpartition("@")[0] in saved:
-            raise InputError(f"--out {folder} could overwrite the input file {path}; choose another folder")
-    options.make_folder(folder, "--out")

@@ -30,6 +30,8 @@ def choose(
         elif re.fullmatch(r"cpu:[1-9]\d{0,3}(\+[1-9]\d{0,3})+", name):
             cores = tuple(map(int, name[4:].split("+")))
             names[index], parts = "cpu", len(cores)
+    if any(re.fullmatch(r"cpu\d+", name) for name in names) and parts > 1:  # only those of the sub-devices
+        names.remove("cpu")
     found = discover(parts + standins > 1, thorough, retest)
     left_out = [each for each in found if each.left_out]
     working = [each for each in found if not each.left_out]

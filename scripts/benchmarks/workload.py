@@ -4,7 +4,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from runtime import Runtime
 from runtime.api.bound_job import Arrays, fill, walk
+from runtime.api.chain import renamed
 from runtime.api.verify import compare
 from runtime.job import load_job
 from runtime.job.model import Buffer, BufferName, Job, Step
@@ -40,7 +41,7 @@ class Workload:
         job = bundled(name, params)
         names, steps = {each: each for each in job.buffers}, []
         for entry in job.steps:
-            steps += [_renamed(step, names) for step in walk(entry, names, Counter()) if isinstance(step, Step)]
+            steps += [renamed(step, names) for step in walk(entry, names, Counter()) if isinstance(step, Step)]
         arrays = {buffer.name: allocate(buffer.shape, buffer.dtype) for buffer in job.buffers.values()}
         fill(arrays, job.buffers, seed=0)
         return cls(name, dict(job.buffers), steps, [names[each] for each in job.outputs or ()], arrays)
@@ -52,7 +53,7 @@ class Workload:
             names = {each: f"{index}.{each}" for each in part.buffers}
             batch.buffers |= {names[each]: buffer for each, buffer in part.buffers.items()}
             batch.arrays |= {names[each]: array for each, array in part.arrays.items()}
-            batch.steps += [_renamed(step, names) for step in part.steps]
+            batch.steps += [renamed(step, names) for step in part.steps]
             batch.outputs += [names[each] for each in part.outputs]
         return batch
 
@@ -95,10 +96,6 @@ class Workload:
                     continue
                 if not (found := compare(self.buffers[name], arrays[name], expected[name])).passed:
                     raise SystemExit(f"{label} is wrong on {self.name}: {found}")
-
-
-def _renamed(step: Step, names: Mapping[str, str]) -> Step:
-    return replace(step, args=tuple(BufferName(names[a.name]) if isinstance(a, BufferName) else a for a in step.args))
 
 
 def seconds_of(run: Run) -> float:

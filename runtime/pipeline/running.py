@@ -1,0 +1,185 @@
+"""The Pipeline that users hold."""
+
+import itertools
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from runtime.api.bound_job import Arrays
+from runtime.api.chain import Chain
+from runtime.api.setup import Setup
+from runtime.errors import InputError, RunError
+from runtime.pipeline.planner import Resource, Stage, plan
+from runtime.pipeline.stations import Station, flow
+from runtime.pipeline.survey import HOPELESS, Survey, whole_s
+
+MODES = ("auto", "pipeline", "replicated", "single")
+_PROMISING, _BETTER = 0.9, 1.05  # of one device's throughput: predicted, to be tried; and in the trial, to be chosen
+_TRIAL_S = 0.4
+
+
+@dataclass
+class Arrangement:
+    """Stage times are in seconds. The stages of a replicated one all span the whole chain."""
+
+    mode: str
+    stages: list[Stage]
+    window: int  # frames under way
+    predicted_fps: float
+    predicted_latency_s: float
+    trial_fps: float | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    frames: int
+    fps: float
+    latency_s: float  # the median, from taking a frame to having its result
+
+
+class Pipeline:
+    """Streams frames through a job's kernels. See docs/pipelines.md."""
+
+    def __init__(
+        self,
+        job: str | Path | Setup,
+        inputs: str | Sequence[str] | None = None,
+        *,
+        params: Mapping[str, object] | None = None,
+        mode: str = "auto",
+        **options: Any,
+    ) -> None:
+        if mode not in MODES:
+            raise InputError(f"the mode is one of {', '.join(MODES)}, not {mode!r}")
+        setup = job if isinstance(job, Setup) else Setup(Path(job), options=options)
+        with setup.runtime() as rt:
+            self._chain = chain = Chain(rt, setup.job(params), setup.seed)
+            self.inputs = {name: chain.initial[name] for name in self._inputs(inputs)}
+            self._survey = Survey(rt, setup.options, chain, self.inputs)
+        resources = self._survey.resources(everything=mode == "pipeline")
+        self._resources = {resource.name: resource for resource in resources}
+        self.arrangements = [each for each in self._arrangements(resources) if mode in ("auto", each.mode)]
+        if not self.arrangements:
+            raise InputError(f"{setup.path}: the devices cannot run its kernels in mode {mode}")
+        self._stages: list[list[Station]] = []
+        self._streaming, self.measured = False, Measured(0, 0, 0)
+        self.arrangement = self._choose()
+
+    def _inputs(self, given: str | Sequence[str] | None) -> list[str]:
+        chain = self._chain
+        read = [name for name in chain.initial if name in chain.live[0]]
+        names = read[:1] if given is None else [given] if isinstance(given, str) else list(given)
+        if wrong := [name for name in names if name not in read]:
+            raise InputError(
+                f"{chain.job.path}: input {wrong[0]!r} is not one of the buffers that it reads: {', '.join(read)}"
+            )
+        return names
+
+    def _arrangements(self, resources: Sequence[Resource]) -> Iterator[Arrangement]:
+        last, cores = len(self._chain.steps) - 1, self._survey.cores
+        if able := sorted((each for each in resources if whole_s(each) < math.inf), key=whole_s):
+            yield Arrangement(
+                "single", [Stage(able[0].name, 0, last, time_s := whole_s(able[0]))], 1, 1 / time_s, time_s
+            )
+            # Of each pool, the size of group that gets the most out of it.
+            useful = [each for each in able if whole_s(each) < HOPELESS * time_s]
+            best = {each.pool: each for each in sorted(useful, key=lambda r: cores[r.pool] // r.cores / whole_s(r))}
+            copies = [
+                Stage(r.name, 0, last, whole_s(r)) for r in best.values() for _ in range(cores[r.pool] // r.cores)
+            ]
+            fps, slowest_s = sum(1 / copy.time for copy in copies), max(copy.time for copy in copies)
+            window = math.ceil(slowest_s * fps) + len(copies) - 1
+            yield Arrangement("replicated", sorted(copies, key=lambda copy: copy.time), window, fps, window / fps)
+        if all(any(each.times[layer] < math.inf for each in resources) for layer in range(last + 1)):
+            bottleneck_s, _, stages = plan(resources, cores)
+            window = len(stages) + (len(stages) > 1)
+            yield Arrangement("pipeline", stages, window, 1 / bottleneck_s, window * bottleneck_s)
+
+    def _choose(self) -> Arrangement:
+        """Predictions can be wrong, so anything but the first arrangement must also win a short trial."""
+        chosen, *others = self.arrangements
+        rivals = [each for each in others if each.stages[1:] and each.predicted_fps > _PROMISING * chosen.predicted_fps]
+        try:
+            for each in (*rivals, chosen):
+                self._open(each)
+                each.trial_fps = self._trial(each) if rivals else None
+            needed = _BETTER * (chosen.trial_fps or 0)
+            if winners := [each for each in rivals if (each.trial_fps or 0) > needed]:
+                self._open(chosen := max(winners, key=lambda each: each.trial_fps or 0))
+        except BaseException:
+            self.close()
+            raise
+        return chosen
+
+    def _open(self, arrangement: Arrangement) -> None:
+        self.close()
+        places = self._survey.places([self._resources[stage.resource] for stage in arrangement.stages])
+        for options, stage in zip(places, arrangement.stages, strict=True):
+            if arrangement.mode != "replicated" or not self._stages:
+                self._stages.append([])
+            self._stages[-1].append(Station(options, self._chain, stage.first, stage.last, self.inputs))
+        for _ in range(3):  # they build, and learn that their launches can go directly
+            values: Arrays = {}
+            for stations in self._stages:
+                with ThreadPoolExecutor(len(stations)) as threads:
+                    values, *_ = threads.map(Station.__call__, stations, [values] * len(stations))
+
+    def _trial(self, arrangement: Arrangement) -> float:
+        count, start_s = max(4 * arrangement.window, round(_TRIAL_S * arrangement.predicted_fps)), time.perf_counter()
+        deque(flow(self._stages, itertools.repeat(self.inputs, count), arrangement.window), 0)
+        return count / (time.perf_counter() - start_s)
+
+    def map(self, frames: Iterable[Any]) -> Iterator[Arrays]:
+        """Each frame's outputs, in order. A frame is an array, or with several inputs a dict of them."""
+        if self._streaming or not self._stages:
+            raise RunError("this Pipeline is " + ("in use by another `map`" if self._stages else "closed"))
+        self._streaming, chain, latencies = True, self._chain, deque[float](maxlen=10_000)
+        checked, start_s, count = itertools.starmap(self._checked, enumerate(frames)), time.perf_counter(), 0
+        stream = flow(self._stages, checked, self.arrangement.window)
+        try:
+            for values, latency_s in stream:
+                count, end_s = count + 1, time.perf_counter()
+                latencies.append(latency_s)
+                yield {
+                    name: values[own] if own in chain.written else values.get(own, chain.initial[own]).copy()
+                    for name, own in chain.outputs.items()
+                }
+        finally:
+            stream.close()
+            self._streaming = False
+            if count:
+                self.measured = Measured(count, count / (end_s - start_s), statistics.median(latencies))
+
+    def _checked(self, index: int, frame: Any) -> Arrays:
+        given = frame if isinstance(frame, Mapping) else dict.fromkeys(list(self.inputs)[:1], frame)
+        if given.keys() != self.inputs.keys():
+            raise InputError(f"frame {index} must be a dict with the keys {', '.join(self.inputs)}")
+        arrays = {name: np.asarray(value) for name, value in given.items()}
+        for name, array in arrays.items():
+            like = self.inputs[name]
+            if array.shape != like.shape or not np.can_cast(
+                array.dtype, like.dtype, "same_kind" if like.dtype.kind in "fc" else "safe"
+            ):
+                raise InputError(
+                    f"frame {index} is {array.dtype} of shape {list(array.shape)}, but {name} is {like.dtype} of shape {list(like.shape)}"
+                )
+        return {name: array.astype(self.inputs[name].dtype, copy=False) for name, array in arrays.items()}
+
+    def close(self) -> None:
+        stages, self._stages = self._stages, []
+        for station in itertools.chain.from_iterable(stages):
+            station.rt.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
