@@ -3,14 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from runtime.errors import InputError, RunError, SelectorError, TandemError
+from runtime.errors import Dropped, InputError, RunError, SelectorError, TandemError
 
 if TYPE_CHECKING:
     from runtime.api.runtime import Runtime
     from runtime.pipeline.running import Pipeline
     from runtime.plan.launch import LocalMemory, Sampler
 
-__all__ = ["InputError", "LocalMemory", "Pipeline", "RunError", "Runtime", "Sampler", "SelectorError", "TandemError"]
+__all__ = [
+    "Dropped",
+    "InputError",
+    "LocalMemory",
+    "Pipeline",
+    "RunError",
+    "Runtime",
+    "Sampler",
+    "SelectorError",
+    "TandemError",
+]
 
 # Loaded on first use, so that `--help` needs neither NumPy nor a driver.
 _LAZY = {

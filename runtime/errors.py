@@ -20,6 +20,10 @@ class SelectorError(RunError):
     """A selector raised, made an impossible placement, or stalled an idle machine."""
 
 
+class Dropped(RunError):
+    """A request could not keep its deadline, and was given up before it had written anything."""
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put `place` in front of the message of an InputError raised inside."""

@@ -1,6 +1,6 @@
 """What a selector sees and what it returns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
@@ -13,6 +13,19 @@ class Device:
     kind: Kind
     name: str = ""
     standin: bool = False
+    hardware: str = ""  # the id of the device that it is a lane of; by default its own
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hardware", self.hardware or self.id)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Tasks that run one after another, and should all have ended by a time on the view's clock."""
+
+    arrival_s: float
+    deadline_s: float
+    disposable: bool = False  # it may be dropped even once it has begun, because no one sees its arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +38,7 @@ class Task:
     items: int  # work-items
     groups: int  # it can be cut between any two of these; 1 if it must run whole
     devices: frozenset[str]  # the ids of those that may run it
+    request: Request | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,13 @@ class WakeAt:
     """Ask the selector again at this time on the view's clock, even if nothing else happens."""
 
     time_s: float
+
+
+class Drop(NamedTuple):
+    """Give a request up. Unless it is disposable, none of it may have been placed."""
+
+    request: Request
+    reason: str
 
 
 class Estimate(NamedTuple):
@@ -119,8 +140,10 @@ class View(Protocol):
     def measured(self, task: Task, device: Device) -> bool:
         """Whether the estimates rest on timings. If not, they are a guess from the kernel's source."""
 
-    def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
-        """For these groups, if they were placed there now."""
+    def estimate(
+        self, task: Task, device: Device, start: int = 0, stop: int | None = None, shared: bool = True
+    ) -> Estimate:
+        """For these groups, if they were placed there now. If `shared`, other devices work on the rest."""
 
     def alone_s(self, task: Task, device: Device) -> float:
         """What the whole task would take there on an idle machine, with its copies."""
@@ -140,6 +163,22 @@ class View(Protocol):
     def beside_s(self, task: Task) -> float:
         """What the unplaced work outside that chain would take if it could be shared out perfectly."""
 
+    @property
+    def requests(self) -> Mapping[Request, Sequence[Task]]:
+        """Those that have not ended, oldest first, each with its unfinished tasks in order."""
+
+    def begun(self, request: Request) -> bool:
+        """Whether any of it has been placed."""
+
+    def left_s(self, task: Task, device: Device) -> float:
+        """What the rest of the task should take there alone, with its copies and Python's own time."""
+
+    def queued_s(self, device: Device) -> float:
+        """Likewise for the device's placements that have not ended."""
+
+    def slowdown(self, task: Task, others: Iterable[Task], device: Device) -> float:
+        """How many times longer the task takes beside the others, on lanes of that device's hardware."""
+
 
 # Called whenever something has changed, and again until it places nothing.
-Selector: TypeAlias = Callable[[View], Iterable[Placement | WakeAt] | None]
+Selector: TypeAlias = Callable[[View], Iterable[Placement | WakeAt | Drop] | None]

@@ -1,10 +1,13 @@
 """Earliest finish time: critical path first, each kernel whole or split, wherever it ends soonest."""
 
+from collections.abc import Sequence
 from itertools import chain, islice
 
 from schedulers.balance import balanced, next_chunk
 from schedulers.contract import Device, Placement, Task, View
+from schedulers.headroom import Headroom
 from schedulers.probing import HOPE, SHORT_S, probes, trusted
+from schedulers.serving import Answer
 
 SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeeping and its risk
 _LONG_S = 0.02  # a longer split is handed out in chunks, so that the later ones correct the estimates
@@ -20,8 +23,11 @@ class Eft:
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, int], list[tuple[int, int, Device]]] = {}  # of each kernel's latest split
         self._waiting: set[int] = set()  # tasks that are better not queued ahead
+        self._headroom = Headroom()
 
-    def __call__(self, view: View) -> Plan:
+    def __call__(self, view: View) -> Sequence[Answer]:
+        if view.requests:
+            return self._headroom(view)
         for task in chain(islice(view.urgent, 16), islice(view.ready, 4)):
             if (behind := view.behind(task)) and task.id in self._waiting:
                 continue

@@ -28,7 +28,7 @@ from schedulers.probing import SHORT_S
 _USELESS = 16  # times slower than the best device, and not worth a build
 
 # What the selector is known to do with a launch on an idle machine.
-Policy: TypeAlias = Literal["earliest", "by class", "unknown"]
+Policy: TypeAlias = Literal["earliest", "by class", "by deadline", "unknown"]
 Build = tuple[Device, str, bool]  # a program's text, and whether it will need staging buffers
 
 
@@ -104,9 +104,12 @@ def _assess(request: Request, devices: Sequence[Device], common: Common, policy:
     """Returns whether the launch is likely to be cut."""
     able = [device.info for device in devices if device.id not in request.refused]
     able, links = [device for device in able if device.id not in common.spared] or able, common.costs.links
-    request.able, groups, work = tuple([device.id for device in able]), request.launch.layout.groups, request.work()
+    request.able, groups = tuple([device.id for device in able]), request.launch.layout.groups
     if not able:
         return False
+    if policy == "by deadline" or request.target:
+        return groups > 1
+    work = request.work()
     if policy != "earliest" or len(able) == 1:
         request.effective_class = effective_class(request.partition, work, groups, able, links)
         return groups > 1 and (len(able) > 1 or policy == "unknown")

@@ -42,7 +42,7 @@ class Chain:
             self.live.insert(0, self.live[0] - use.written | use.needed)
 
     def stretch(self, rt: Runtime, first: int, last: int, inputs: Collection[str], pinned: bool = True) -> "Stretch":
-        """`inputs` are new each time. Other buffers that no launch writes stay on the device. `pinned` keeps the job's pins."""
+        """`inputs` are new each time; other buffers that no launch writes stay on the device. `pinned` obeys pins."""
         uses = self._uses[first : last + 1]
         needed, written, images = (set().union(*each) for each in zip(*uses, strict=True))
         needs = (needed | written) & self.live[first] & {*inputs, *self.written}

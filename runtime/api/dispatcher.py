@@ -21,7 +21,7 @@ from runtime.engine.engine import Engine
 from runtime.engine.estimates import Operand, Work
 from runtime.engine.history import ChunkRecord
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
-from runtime.errors import RunError
+from runtime.errors import Dropped, RunError
 from runtime.measure.costs import KernelCosts
 from runtime.plan.layout import Layout
 from runtime.plan.validity import Validity, spanned, without
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from runtime.tune.online import OnlineTuner
 
 _SAVE_EVERY_S = 10
+_OWN_MEMORY = 1 << 40  # below minus this, made-up memory orders the tasks of a request
 
 
 @dataclass(slots=True)
@@ -45,6 +46,24 @@ def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, la
     written = layout.claims(layout.grid.whole)[storage].written
     if (layout, storage) == (later, later_storage) or not without(written, overwritten):
         operand.homeward = False
+
+
+def _as_one(submissions: Sequence[Submission], requests: Sequence[Request]) -> list[Submission]:
+    """They run in order, and the first waits for all that any must. So no other's drop can cut them short."""
+    own = Span(-_OWN_MEMORY - submissions[0].task.id - 1, -_OWN_MEMORY - submissions[0].task.id, True)
+    every = [span for each in submissions for span in each.spans]
+    return [
+        each._replace(
+            spans=[*(each.spans if index else every), own],
+            kind=(
+                request.shape.costs.key,
+                request.shape.timing.size,
+                index,
+                *[datum.lasting for datum in request.data],
+            ),
+        )
+        for index, (each, request) in enumerate(zip(submissions, requests, strict=True))
+    ]
 
 
 class Dispatcher:
@@ -72,7 +91,10 @@ class Dispatcher:
         """With the lock. Takes over the holds on their arrays. The selector sees the requests together."""
         first, self._common.next_id = self._common.next_id, self._common.next_id + len(requests)
         tasks = [Task(first + index, self._common.failures) for index in range(len(requests))]
-        self._handle(Submitted([self._enter(*pair) for pair in zip(tasks, requests, strict=True)]))
+        submissions = [self._enter(*pair) for pair in zip(tasks, requests, strict=True)]
+        if target := requests and requests[0].target:
+            tasks[-1].deadline_s, submissions = target.deadline_s, _as_one(submissions, requests)
+        self._handle(Submitted(submissions))
         return tasks
 
     def _enter(self, task: Task, request: Request) -> Submission:
@@ -93,7 +115,7 @@ class Dispatcher:
                 spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
         shape, able = request.shape, frozenset(request.able)
         seen = schedulers.Task(
-            task.id, request.name, request.effective_class[0], shape.items, shape.layout.groups, able
+            task.id, request.name, request.effective_class[0], shape.items, shape.layout.groups, able, request.target
         )
         return Submission(seen, spans, work)
 
@@ -184,14 +206,14 @@ class Dispatcher:
 
     def _finish(self, finished: Finished) -> None:
         pending, error = self._pending.pop(finished.task.id), finished.error
-        request = pending.request
+        request, pending.task.ended_s = pending.request, time.perf_counter()
         self.repeats[request.shape.costs] -= 1
         for index, claim in request.claims.items():
             datum = request.data[index]
             datum.tasks -= 1
             if claim.written:
                 datum.writers -= 1
-                if error or claim.replaces(datum.nbytes):
+                if (error or claim.replaces(datum.nbytes)) and not isinstance(error, Dropped):
                     datum.error = error
             if not datum.tasks:
                 datum.expected, datum.last_writer, datum.landing = datum.valid, None, None
@@ -199,7 +221,7 @@ class Dispatcher:
             self._common.registry.release(request)
         except Exception as problem:  # while fetching results
             error = error or problem
-        if error:
+        if error and not (request.target and request.target.disposable and isinstance(error, Dropped)):
             self._common.failures.add(error)
         Future.add_done_callback(pending.task, lambda _: self._futures.pop(finished.task.id))
         self._common.due.append((pending.task, error))

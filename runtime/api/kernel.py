@@ -15,6 +15,7 @@ from runtime.access.grid import Grid
 from runtime.access.source import Source
 from runtime.api.arguments import check_arguments, tokenizer
 from runtime.api.arrays import Array
+from runtime.api.deadlines import submit_request, within
 from runtime.api.geometry import Sizes, make_grid
 from runtime.api.launcher import Launcher
 from runtime.api.request import Request, Shape
@@ -23,7 +24,7 @@ from runtime.api.storages import Storages, gather_storages
 from runtime.api.sweeps import Sweep
 from runtime.api.task import Task
 from runtime.devices.stream import Tokens
-from runtime.errors import InputError, located
+from runtime.errors import InputError
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
@@ -61,10 +62,6 @@ class Call(NamedTuple):
     def __call__(self) -> Task:
         return self.kernel(self.size, self.local, *self.args, global_offset=self.offset, device=self.device)
 
-    def request(self) -> Request:
-        with located(f"kernel {self.kernel.name}"):
-            return self.kernel.request(self.size, self.local, self.args, self.offset, None, self.device)
-
 
 def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
     return itemgetter(*indices) if indices else len
@@ -73,7 +70,7 @@ def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
 class Kernel:
     def __init__(self, source: Source, name: str, launcher: Launcher, coarsen: Mapping[str, int]) -> None:
         self.name, self._coarsen = name, coarsen
-        self._source, self._launcher, self._direct = source, launcher, launcher.direct
+        self._source, self.launcher, self._direct = source, launcher, launcher.direct
         self._lock, self._loans = launcher.common.lock, launcher.common.registry.loans
         self.summary, self._refused = read_kernel(source, name, launcher.devices)
         with self._lock:
@@ -101,8 +98,12 @@ class Kernel:
         global_offset: Sizes | None = None,
         partition: int | None = None,
         device: str | None = None,
+        deadline: float | None = None,
     ) -> Task:
         """Start the kernel once the earlier tasks that share its arrays are done."""
+        if deadline is not None:
+            bound = Call(self, global_size, local_size, args, global_offset, device)
+            return submit_request(self.launcher, [bound], within(deadline))
         task = None
         key: Hashable
         try:
@@ -114,14 +115,14 @@ class Kernel:
         if known:
             with self._lock:
                 task = self._direct.again(known, tokens, args)
-        if task and not self._launcher.recordings:
+        if task and not self.launcher.recordings:
             return task
         given = _Given(global_size, local_size, global_offset, args, partition, device, key, tokens)
         try:
             task = task or self._start(given)
         except InputError as error:
             raise InputError(f"kernel {self.name}: {error}") from None
-        if self._launcher.recordings:
+        if self.launcher.recordings:
             self._record(given)
         return task
 
@@ -149,7 +150,7 @@ class Kernel:
         if not given.key:
             given.key, given.tokens = self._identify(request, given.args)
         sweeping = bool(family) and given.key not in direct.known and self._sweeps_now(family, request)
-        return self._launcher.start(request, family if sweeping else given.key, given.tokens, sweeping)
+        return self.launcher.start(request, family if sweeping else given.key, given.tokens, sweeping)
 
     def _sweeps_now(self, family: Hashable, request: Request) -> bool:
         """For a launch new to the stream: whether analysing its like has cost more than whole copies would."""
@@ -163,7 +164,7 @@ class Kernel:
         return sweep.analysed > _FEW_SHAPES + sum(layout.storage_bytes.values()) // _BYTES_AN_ANALYSIS
 
     def _record(self, given: _Given) -> None:
-        if (recording := self._launcher.recordings.get(threading.get_ident())) is not None:
+        if (recording := self.launcher.recordings.get(threading.get_ident())) is not None:
             # The caller may go on to change a list that it has passed.
             pairs = zip(self.summary.params, given.args, strict=True)
             args = [copy.deepcopy(arg) if param.kind == "value" else arg for param, arg in pairs]
@@ -197,7 +198,7 @@ class Kernel:
         repeatable = True
         for index, arg in enumerate(args):
             if isinstance(arg, Array):
-                if arg.launcher is not self._launcher:
+                if arg.launcher is not self.launcher:
                     raise InputError(f"{summary.params[index].name} is an array of another Runtime")
                 lasting.append(arg)
                 args[index] = arg.backing
@@ -232,5 +233,5 @@ class Kernel:
         null_pointers = dict.fromkeys(range(len(summary.params)), 0)
         layout = Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings)
         with self._lock:
-            tuning = Tuning(self._launcher.common.library, self._costs.key, layout, self._coarsen)
+            tuning = Tuning(self.launcher.common.library, self._costs.key, layout, self._coarsen)
         return Shape(layout, self._costs, tuning)

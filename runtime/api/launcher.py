@@ -69,7 +69,7 @@ class Launcher:
                 common.registry.hold(request)
                 if any(datum.overlaps for datum in request.data):  # perhaps only with arrays that are gone
                     self.direct.close()
-                if failed := self._inherited_failure(request):
+                if failed := self.inherited_failure([request]):
                     return failed
                 usual = self._dispatcher.idle and not (self.closed or self._rolled(key, request))
                 if usual and (route := self._router.known_route(request)) and self._may_join(request, route):
@@ -103,13 +103,16 @@ class Launcher:
         self.common.conclude_due()
         return tasks
 
-    def _inherited_failure(self, request: Request) -> Task | None:
-        """A launch fails if it reads a lasting array that a failure has left undefined."""
-        for index, datum in enumerate(request.data):
-            if datum.error and datum.lasting and request.claims[index].needed:
-                claims = [(each, request.claims[n]) for n, each in enumerate(request.data)]
-                self.direct.close()
-                return self.common.failed_task(datum.error, [each for each, claim in claims if claim.written])
+    def inherited_failure(self, requests: Sequence[Request]) -> Task | None:
+        """Held launches fail if one reads a lasting array that a failure has left undefined."""
+        if not any(datum.error for request in requests for datum in request.data):
+            return None
+        claims = [(datum, request.claims[index]) for request in requests for index, datum in enumerate(request.data)]
+        for datum, claim in dict(reversed(claims)).items():  # each one's first
+            if datum.error and datum.lasting and claim.needed:
+                with self.common.lock:
+                    self.direct.close()
+                    return self.common.failed_task(datum.error, [each for each, claim in claims if claim.written])
         return None
 
     @contextmanager

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+import schedulers
 from runtime.access.boxes import Region, total_bytes
 from runtime.access.grid import items
 from runtime.devices.residence import Datum
@@ -74,6 +75,7 @@ class Request:
     effective_class: tuple[int, str] = (0, "")  # and why, if the selector may look at it
     repeatable: bool = True  # the same call again may skip the checks
     ties: tuple[Span, ...] = ()  # made-up memory that orders it with tasks that it shares nothing with
+    target: schedulers.Request | None = None  # if it has a deadline
     started: bool = False  # the engine or a stream has taken over the hold on its arrays
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images

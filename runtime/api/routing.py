@@ -101,7 +101,7 @@ class Router:
     def _candidates(self, request: Request, work: Work) -> list[str]:
         launch = request.launch
         unusual = work.solitary or launch.reference or any(b.offset for b in launch.layout.bindings.values())
-        if unusual or self.policy == "unknown":
+        if unusual or self.policy in ("unknown", "by deadline"):
             return []
         if self.policy == "earliest":
             return list(request.able)

@@ -16,10 +16,12 @@ from runtime.api import selectors
 from runtime.api.admission import Policy
 from runtime.api.arrays import Array, as_bytes
 from runtime.api.common import Common
-from runtime.api.kernel import Kernel
+from runtime.api.deadlines import submit_request, within
+from runtime.api.kernel import Call, Kernel
 from runtime.api.launcher import Launcher
 from runtime.api.recording import Recording
 from runtime.api.registry import Registry
+from runtime.api.task import Task
 from runtime.devices.choice import choose
 from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
@@ -50,12 +52,16 @@ class Runtime:
         selector, self.selector = selectors.load_selector(select, select_options or {})
         shipped = [] if isinstance(tuning, bool) else results.read(Path(tuning))
         self.hardware, _ = choose(devices, max(0, int(standin_gpu or 0)), memory_cap)
+        if lanes := selectors.lanes_of(selector):
+            self.hardware = [
+                each for one in self.hardware for each in one.lanes(lanes if one.info.kind == "gpu" else 1)
+            ]
         self.devices = tuple(device.info for device in self.hardware)
         timings = None if reproducible else cache.folder() / "costs.sqlite"
         costs = CostModel({device.id: device.hardware for device in self.hardware}, timings)
-        policy: Policy = "unknown"
+        policy: Policy = "by deadline" if lanes else "unknown"
         if isinstance(select, str) and not reproducible:
-            policy = "earliest" if select == "eft" else "by class" if select in selectors.SEEDS else "unknown"
+            policy = "earliest" if select == "eft" else "by class" if select in selectors.SEEDS else policy
         engine = Engine(self.devices, costs.links, selector, self.selector, reproducible)
         library = Library(self.hardware, shipped, learns=bool(tuning) and not reproducible)
         self._common = Common(Registry(self.hardware, not reproducible), costs, library)
@@ -98,6 +104,10 @@ class Runtime:
         if gpu is None or not 0 < template.nbytes <= gpu.largest_allocation:
             return aligned_zeros(template.shape, template.dtype)
         return gpu.resources.pinned.allocate(template.nbytes).view(template.dtype).reshape(template.shape)
+
+    def submit(self, *calls: Call, deadline: float) -> Task:
+        """One request: launches from `kernel.bind`, in order, which should all end within `deadline` seconds."""
+        return submit_request(self.launcher, calls, within(deadline))
 
     def record(self) -> Recording:
         """Inside its `with`, this thread's launches run as usual and are also recorded."""

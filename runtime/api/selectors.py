@@ -17,12 +17,16 @@ from schedulers.adbias import adbias
 from schedulers.baseline import baseline
 from schedulers.dynamic import dynamic
 from schedulers.eft import Eft
+from schedulers.headroom import Headroom
 from schedulers.lookahead import lookahead
+from schedulers.orders import Edf, Fcfs, Sjf
 
 DEFAULT = "eft"
+MOST_LANES = 16
 ENTRY_POINTS = "tandem.selectors"
 SEEDS: dict[str, Selector] = {"baseline": baseline, "lookahead": lookahead, "adbias": adbias}
-BUNDLED: dict[str, object] = {"eft": Eft, "dynamic": dynamic, **SEEDS}
+POLICIES = {"fcfs": Fcfs, "sjf": Sjf, "edf": Edf, "headroom": Headroom}
+BUNDLED: dict[str, object] = {"eft": Eft, "dynamic": dynamic, **SEEDS, **POLICIES}
 
 
 def load_selector(select: str | Selector, options: Mapping[str, object]) -> tuple[Selector, str]:
@@ -43,6 +47,14 @@ def load_selector(select: str | Selector, options: Mapping[str, object]) -> tupl
     except Exception as error:
         raise InputError(f"cannot load selector {name}: {type(error).__name__}: {error}") from error
     return partial(found, **options), name
+
+
+def lanes_of(selector: Selector) -> int:
+    """How many it wants on each GPU, each running one kernel at a time. 0 if it does not say."""
+    lanes = getattr(getattr(selector, "func", selector), "lanes", 0)
+    if not (isinstance(lanes, int) and 0 <= lanes <= MOST_LANES):
+        raise InputError(f"a selector's lanes must be from 1 to {MOST_LANES}, not {lanes!r}")
+    return lanes
 
 
 def _find(name: str) -> object:

@@ -1,11 +1,13 @@
 """What a call of a kernel returns."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from runtime.engine.history import KEPT_RECORDS, ChunkRecord
+from runtime.errors import Dropped
 
 if TYPE_CHECKING:
     from runtime.api.blocks import Block
@@ -23,8 +25,12 @@ class Failures:
         if len(self._unseen) < KEPT_RECORDS:
             self._unseen[error] = None
 
+    def forget(self, error: BaseException | None) -> None:
+        if error:
+            self._unseen.pop(error, None)
+
     def raise_seen(self, error: BaseException) -> None:
-        self._unseen.pop(error, None)
+        self.forget(error)
         raise error
 
     def raise_first(self) -> None:
@@ -36,6 +42,9 @@ class Failures:
 class Task(Future[None]):
     """One launch. `result()` returns when its arrays hold the result, and raises if it failed."""
 
+    deadline_s = math.inf  # these two on the clock of `time.perf_counter`
+    ended_s = -math.inf
+
     def __init__(self, id: int, failures: Failures) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()  # it cannot be cancelled
@@ -45,6 +54,13 @@ class Task(Future[None]):
     @property
     def history(self) -> Sequence[ChunkRecord]:
         return self.records
+
+    @property
+    def missed(self) -> bool:
+        """Waits for it. Whether it had a deadline, and was dropped, failed or ended late."""
+        if error := self.exception():
+            self._failures.forget(error if isinstance(error, Dropped) else None)
+        return self.deadline_s < math.inf and (bool(error) or self.ended_s > self.deadline_s)
 
     def result(self, timeout: float | None = None) -> None:
         if error := self.exception(timeout):

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from runtime.cli import devices, examples, pipeline, profile, report, run, simulate, tune
+from runtime.cli import devices, examples, pipeline, profile, report, run, serve, simulate, tune
 from runtime.errors import InputError, TandemError
 
 
@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="tandem", description="Run OpenCL kernels on all of a machine's CPUs and GPUs."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, profile, tune, report, pipeline, simulate, devices, examples):
+    for module in (run, profile, tune, report, pipeline, serve, simulate, devices, examples):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

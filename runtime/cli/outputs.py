@@ -26,13 +26,22 @@ def report_paths(args: argparse.Namespace) -> list[Path]:
     return [path for path in (args.report, args.trace, args.svg) if path]
 
 
-def check_reports(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
-    for path in report_paths(args):
-        if path.resolve() in taken or path.is_dir():
-            raise InputError(f"{path} is a folder, an input or another output; choose another file")
+def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """A file that exists is replaced only if it looks like an earlier one of these."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, paths):
+        if path.resolve() in taken or path.suffix.lower() == ".npy":
+            raise InputError(f"{path} is, or could be, an input or another output; choose another file")
+        if path.exists() and not (path.is_file() and _is_replaceable(path)):
+            raise InputError(f"{path} exists and is not a page, a trace or a chart; choose another file")
         taken.add(path.resolve())
         make_folder(path.parent, str(path))
+
+
+def _is_replaceable(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(64).lstrip().lower()
+    return not start or start.startswith((b"<!doctype html", b"<svg", b'{"displaytimeunit"'))
 
 
 def write_reports(args: argparse.Namespace, profiles: "Sequence[Profile]") -> list[str]:

@@ -127,7 +127,7 @@ def _run(args: argparse.Namespace) -> tuple[object, list[Any]]:
             ("first", "last", "ms"),
             f"Chosen: {chosen.mode}",
         ),
-        f"\n{count:,} frames: {measured.fps:,.1f} a second, {measured.fps / chosen.predicted_fps:.0%} of the {chosen.predicted_fps:,.1f} predicted",
+        f"\n{count:,} frames at {measured.fps:,.1f} fps, {measured.fps / chosen.predicted_fps:.0%} of the prediction",
         f"median latency {duration(measured.latency_s)}; predicted {duration(chosen.predicted_latency_s)}",
     ]
     return described[0] | figures | {"arrangements": described[1:]}, shown

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from runtime.cli.examples import job_path
 from runtime.cli.options import natural
-from runtime.cli.outputs import add_chart_options, check_reports, write_reports
+from runtime.cli.outputs import add_chart_options, check_outputs, report_paths, write_reports
 from runtime.cli.profile import add_profile_options, make_profile
 from runtime.errors import located
 
@@ -28,7 +28,7 @@ def execute(args: argparse.Namespace) -> int:
 
     paths, profiles = list(map(job_path, args.sources)) or dumps.latest_dumps(1), []
     args.report = args.report or (None if args.trace or args.svg else Path("report.html"))
-    check_reports(args, paths)
+    check_outputs(report_paths(args), paths)
     for path in paths:
         text = "" if path.suffix.lower() in (".task", ".csv") else read_text(path)
         with located(path):

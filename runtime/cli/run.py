@@ -53,7 +53,7 @@ def execute(args: argparse.Namespace) -> int:
         from runtime.report.summary import summarise
 
     job = (setup := options.read_setup(args)).job()
-    outputs.check_reports(args, job.files)
+    outputs.check_outputs(outputs.report_paths(args), job.files)
     measured = bool(args.profile or outputs.report_paths(args))
     if args.profile:
         options.make_folder(dumps.FOLDER, "--profile")

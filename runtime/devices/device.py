@@ -1,10 +1,12 @@
 """One device of a run: its limits and, from first use, its context."""
 
 import contextlib
+import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -25,19 +27,23 @@ from runtime.plan.moves import Limits
 if TYPE_CHECKING:
     from runtime.devices.residence import Datum
 
-GPU_LANES = 4  # pieces under way at once: going up, computing, coming down
+GPU_QUEUES = 4  # pieces under way at once: going up, computing, coming down
 
 
 class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
-    def __init__(self, id: str, handle: cl.Device, memory_bytes: int, gpus: int) -> None:
-        self.id, self.context = id, cl.Context([handle])
+    def __init__(
+        self, id: str, handle: cl.Device, memory_bytes: int, gpus: int, queues: int, first: "Resources | None"
+    ) -> None:
+        """A lane shares the context of its device's `first`, since a GPU runs one context at a time."""
+        self.id = id
+        self.context: cl.Context = first.context if first else cl.Context([handle])
         # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
         # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
         on_cpu = bool(handle.type & cl.device_type.CPU)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else GPU_LANES)]
+        self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else queues)]
         self.untimed = [cl.CommandQueue(self.context, handle) for _ in self.queues]  # a launch costs half as much
         # Downloads that wait for a kernel go `back`, so that they hold up no fetch in `down`.
         self.up, self.down, self.back = (cl.CommandQueue(self.context, handle, profiling) for _ in range(3))
@@ -45,10 +51,12 @@ class Resources:
         self.landed: Future[None] | None = None  # its latest job
         self.landed_s = 0.0
         self._turns = itertools.count()
-        self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id}",) if on_cpu else ())
+        self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id.replace('.', '_')}",) if on_cpu else ())
         self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
         self.kept: dict[Datum, None] = {}  # the arrays that it has copies of, longest unused first
-        self.pinned = PinnedMemory(self.context, self.down, locks_pages(handle))
+        self.pinned: PinnedMemory = (
+            first.pinned if first else PinnedMemory(self.context, self.down, locks_pages(handle))
+        )
         self.staging = Staging(self.pinned, max(1, gpus))
         self.sender, self.receiver = Sender(self.staging), Receiver(self.staging)
         self.wrap = lru_cache(maxsize=64)(partial(wrap_host_memory, self.context))
@@ -73,7 +81,8 @@ class Resources:
 class Device:
     def __init__(self, id: str, found: Found, memory_cap: int | None, gpus: int) -> None:
         """`gpus` counts the machine's, stand-ins included."""
-        self._gpus = gpus
+        self._gpus, self._queues = gpus, GPU_QUEUES
+        self._first: Device | None = None  # of the lanes that this is a later one of
         self._handle = handle = found.handle
         standin = found.kind == "gpu" and bool(handle.type & cl.device_type.CPU)
         name = handle.name.strip()
@@ -98,14 +107,26 @@ class Device:
         self._lock = threading.Lock()
         self._resources: Resources | None = None
 
+    def lanes(self, count: int) -> "list[Device]":
+        """Devices that share this one's hardware and memory. Each has its own queues, and runs one kernel at a time."""
+        self._gpus, self._queues, self.memory_bytes = self._gpus * count, 1, self.memory_bytes // count
+        lanes = [copy.copy(self) for _ in range(count - 1)]
+        for number, lane in enumerate(lanes, 1):
+            lane.id, lane._first, lane._lock = f"{self.id}.{number}", self, threading.Lock()
+            lane.info = replace(self.info, id=lane.id)
+        return [self, *lanes]
+
     def matches(self, name: str) -> bool:
-        return name in (self.id, self.info.kind)
+        return name in (self.id, self.info.hardware, self.info.kind)
 
     @property
     def resources(self) -> Resources:
         if self._resources is None:
             with self._lock:
-                self._resources = self._resources or Resources(self.id, self._handle, self.memory_bytes, self._gpus)
+                first = self._first.resources if self._first else None
+                self._resources = self._resources or Resources(
+                    self.id, self._handle, self.memory_bytes, self._gpus, self._queues, first
+                )
         return self._resources
 
     @property
@@ -123,7 +144,7 @@ class Device:
         aligned = enumerate(zip(launch.addresses, launch.alignments, strict=True)) if self.in_place else ()
         in_place = frozenset([storage for storage, (address, align) in aligned if address % align == 0])
         memory = self.own_memory_bytes if launch.reference else self.memory_bytes
-        return Limits(memory, self.largest_allocation, in_place, GPU_LANES if self.info.kind == "gpu" else 1)
+        return Limits(memory, self.largest_allocation, in_place, GPU_QUEUES if self.info.kind == "gpu" else 1)
 
     def macros(self, names: Iterable[str], options: tuple[str, ...]) -> dict[str, str | None]:
         """How this device's compiler defines the names. None stands for an undefined one."""

@@ -1,7 +1,7 @@
 """The state that selectors look at: devices, waiting tasks and estimates."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 
 from runtime.engine.estimates import Link, cost_of, regret_s, together_s
@@ -9,7 +9,8 @@ from runtime.engine.forecast import Forecast
 from runtime.engine.graph import Node
 from runtime.engine.heaps import ReadyTasks, TaskHeap
 from runtime.engine.outlook import Outlook
-from schedulers.contract import Device, Estimate, Kind, Placement, Task
+from runtime.engine.sharing import Sharing
+from schedulers.contract import Device, Estimate, Kind, Placement, Request, Task
 
 
 class BadPlacement(Exception):
@@ -29,10 +30,14 @@ class Board(ReadyTasks):
         self._free = {kind: [device for device in devices if device.kind == kind] for kind in ("cpu", "gpu")}
         self._forecast, self._outlook = Forecast(links), Outlook(devices, links)
         self._urgent = TaskHeap(lambda task: (-self.path_s(task),))
-        self._estimates: dict[tuple[int, str, int, int], Estimate] = {}  # until anything changes
+        self._estimates: dict[tuple[int, str, int, int, bool], Estimate] = {}  # until anything changes
+        self.requests: dict[Request, list[Task]] = {}
+        self._begun: set[Request] = set()
+        self._sharing = Sharing(devices)
 
     def advance(self, now_s: float) -> None:
         self.now_s, self._estimates = max(now_s, self.now_s), {}
+        self._sharing.advance(self.now_s)
 
     def free(self, kind: Kind | None = None, task: Task | None = None) -> list[Device]:
         devices = self._free[kind] if kind else self._free["gpu"] + self._free["cpu"]
@@ -59,10 +64,14 @@ class Board(ReadyTasks):
     def measured(self, task: Task, device: Device) -> bool:
         return self.nodes[task.id].work.timing.measured(device.id)
 
-    def estimate(self, task: Task, device: Device, start: int = 0, stop: int | None = None) -> Estimate:
+    def estimate(
+        self, task: Task, device: Device, start: int = 0, stop: int | None = None, shared: bool = True
+    ) -> Estimate:
         stop = task.groups if stop is None else stop
-        if (key := (task.id, device.id, start, stop)) not in self._estimates:
-            cost = self._forecast.cost(self.nodes[task.id].work, device.id, start / task.groups, stop / task.groups)
+        if (key := (task.id, device.id, start, stop, shared)) not in self._estimates:
+            cost = self._forecast.cost(
+                self.nodes[task.id].work, device.id, start / task.groups, stop / task.groups, shared
+            )
             finish_s = self._forecast.times(cost, device.id, self.now_s)[2]
             self._estimates[key] = Estimate(cost.kernel_s, cost.moving_s, finish_s)
         return self._estimates[key]
@@ -90,6 +99,23 @@ class Board(ReadyTasks):
     def beside_s(self, task: Task) -> float:
         return max(0.0, self._outlook.backlog_s - self._outlook.prospects[task.id].path_worth_s)
 
+    def begun(self, request: Request) -> bool:
+        return request in self._begun
+
+    def left_s(self, task: Task, device: Device, placements: Sequence[Placement] | None = None) -> float:
+        whole_s = (
+            self._sharing.alone_s(task, device.hardware)
+            or self.nodes[task.id].alone_s.get(device.id)
+            or self.alone_s(task, device)
+        )
+        return whole_s * self._sharing.share_left(task, whole_s, placements)
+
+    def queued_s(self, device: Device) -> float:
+        return sum([self.left_s(each.task, device, [each]) for each in self._sharing.queues[device.id]])
+
+    def slowdown(self, task: Task, others: Iterable[Task], device: Device) -> float:
+        return self._sharing.slowdown(task, others, device.hardware)
+
     @property
     def idle(self) -> bool:
         return self._forecast.idle
@@ -98,7 +124,10 @@ class Board(ReadyTasks):
     def has_work(self) -> bool:
         return bool(len(self._urgent if self.looks_ahead else self.ready))
 
-    def add(self, node: Node) -> None:
+    def add(self, node: Node, kind: Hashable) -> None:
+        if request := node.task.request:
+            self.requests.setdefault(request, []).append(node.task)
+            self._sharing.watch(node.task, kind)
         self.largest_items = max(node.task.items, self.largest_items if self.nodes else 0)
         self.nodes[node.task.id] = node
         self._outlook.add(node)
@@ -111,6 +140,13 @@ class Board(ReadyTasks):
         if len(node.devices) > 1 and node.due_s < math.inf and not node.error:
             node.work.timing.observe_overrun((self.now_s - node.placed_s) / (node.due_s - node.placed_s))
         del self.nodes[node.task.id]
+        if request := node.task.request:
+            self._sharing.finished(node.task, bool(node.error))
+            if tasks := self.requests.get(request):
+                tasks.remove(node.task)
+            if not tasks:
+                self.requests.pop(request, None)
+                self._begun.discard(request)
         self._outlook.remove(node)
 
     def offer(self, node: Node) -> None:
@@ -140,6 +176,8 @@ class Board(ReadyTasks):
         if self.now_s != node.placed_s or self._forecast.queued(device.id):
             node.due_s = math.inf
         node.running += 1
+        self._sharing.placed(placement)
+        self._begun.update([task.request] if task.request else ())
         self._estimates = {}
         node.devices.add(device)
         if not self._forecast.queued(device.id):
@@ -174,7 +212,15 @@ class Board(ReadyTasks):
             raise BadPlacement(f"{what} on {device.id}, but it waits for work on {behind.id}")
         return node
 
-    def release(self, device: Device) -> None:
+    def dropped(self, request: Request) -> list[Node]:
+        """Its unfinished tasks. The selector sees no more of it."""
+        if request not in self.requests or (request in self._begun and not request.disposable):
+            raise BadPlacement("dropped a request that had begun or ended")
+        return [self.nodes[task.id] for task in self.requests.pop(request)]
+
+    def release(self, placement: Placement) -> None:
+        device = placement.device
+        self._sharing.ended(placement)
         self._forecast.ended(device.id, self.now_s)
         if not self._forecast.queued(device.id):
             self._free[device.kind].append(device)

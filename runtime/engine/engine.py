@@ -9,8 +9,8 @@ from runtime.engine.dependencies import Dependencies
 from runtime.engine.estimates import Link
 from runtime.engine.graph import Node
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submission, Submitted, Woken
-from runtime.errors import SelectorError
-from schedulers import Device, Placement, Selector, WakeAt
+from runtime.errors import Dropped, SelectorError
+from schedulers import Device, Drop, Placement, Selector, WakeAt
 
 
 class Engine:
@@ -42,7 +42,7 @@ class Engine:
                     self._submit(submission)
                 self._board.survey()
             case ChunkDone(placement, error):
-                self._board.release(placement.device)
+                self._board.release(placement)
                 node = self._board.nodes[placement.task.id]
                 node.running -= 1
                 node.alone_s.pop(placement.device.id, None)
@@ -61,11 +61,11 @@ class Engine:
         return self._board.nodes[task].error
 
     def _submit(self, submission: Submission) -> None:
-        task, spans, work = submission
+        task, spans, work, kind = submission
         node = Node(task, spans, work, [(0, task.groups)])
         for earlier in self._dependencies.add(task.id, spans):
             node.follow(self._board.nodes[earlier])
-        self._board.add(node)
+        self._board.add(node, kind)
         self._board.offer(node)
 
     def _settle(self, first: Node, error: BaseException | None) -> None:
@@ -121,7 +121,7 @@ class Engine:
         self._abandon(error)
 
     def _ask(self) -> bool:
-        """Whether the selector placed anything."""
+        """Whether the selector placed or dropped anything."""
         placed = False
         answers = self._selector(self._board) or ()
         for answer in list(answers) if isinstance(answers, Iterable) else [answers]:
@@ -129,8 +129,17 @@ class Engine:
                 self._board.place(answer)
                 self._out.append(answer)
                 placed = True
+            elif isinstance(answer, Drop):
+                first, *_ = nodes = self._board.dropped(answer.request)
+                error = Dropped(
+                    f"the request with task {first.task.id} ({first.task.name}) was dropped: {answer.reason}"
+                )
+                for node in nodes:
+                    if node.task.id in self._board.nodes:
+                        self._settle(node, error)
+                placed = True
             elif not isinstance(answer, WakeAt):
-                raise BadPlacement(f"returned {answer!r} where a Placement or a WakeAt was due")
+                raise BadPlacement(f"returned {answer!r} where a Placement, a WakeAt or a Drop was due")
             elif self._board.now_s < answer.time_s < self._wake_s:
                 self._wake_s = answer.time_s
                 self._out.append(answer)

@@ -36,8 +36,8 @@ class Forecast:
         line = self._timelines[device]
         return line.ends_s[-1] + self._late_s(line, now_s) if line.ends_s else now_s
 
-    def cost(self, work: Work, device: str, low: float, high: float) -> Cost:
-        crowded = high - low < 1 or self._busy > bool(self._timelines[device].ends_s)
+    def cost(self, work: Work, device: str, low: float, high: float, shared: bool = True) -> Cost:
+        crowded = shared and (high - low < 1 or self._busy > bool(self._timelines[device].ends_s))
         return cost_of(work, device, self.links, low, high, crowded)
 
     def times(self, cost: Cost, device: str, now_s: float) -> tuple[float, float, float]:

@@ -1,6 +1,6 @@
 """Events go into the engine; instructions come out."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from runtime.engine.dependencies import Span
@@ -12,6 +12,7 @@ class Submission(NamedTuple):
     task: Task
     spans: Sequence[Span]
     work: Work
+    kind: Hashable = None  # for a request's task: equal for those that take the same time
 
 
 class Submitted(NamedTuple):

@@ -112,7 +112,7 @@ def _sweep(levels: Sequence[_Level], costs: Floats, join: np.ufunc) -> list[Floa
         reached, before = np.full((len(final), cuts), np.inf), best[-1]
         for start in range(0, len(sources), step):
             part = slice(start, start + step)
-            (live,) = (before[sources[part]] < np.inf).any(axis=0).nonzero()
+            live = np.flatnonzero(before[sources[part]].min(axis=0) < np.inf)
             if len(live):
                 rows = slice(live[0], live[-1] + 1)
                 joined = join(before[sources[part], rows, None], costs[resources[part], rows])

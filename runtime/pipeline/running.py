@@ -169,7 +169,8 @@ class Pipeline:
                 array.dtype, like.dtype, "same_kind" if like.dtype.kind in "fc" else "safe"
             ):
                 raise InputError(
-                    f"frame {index} is {array.dtype} of shape {list(array.shape)}, but {name} is {like.dtype} of shape {list(like.shape)}"
+                    f"frame {index} is {array.dtype} of shape {list(array.shape)}, "
+                    f"but {name} is {like.dtype} of shape {list(like.shape)}"
                 )
         return {name: array.astype(self.inputs[name].dtype, copy=False) for name, array in arrays.items()}
 

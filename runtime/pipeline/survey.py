@@ -34,7 +34,7 @@ class Survey:
 
     def places(self, resources: Sequence[Resource]) -> list[Options]:
         """For each, the options of a Runtime with just that device. No two share a core."""
-        groups, found = [each.cores for each in resources if each.pool == CPU], []
+        groups, found = [each.cores for each in resources if each.pool == CPU], list[Options]()
         for index, resource in enumerate(resources):
             if resource.pool != CPU:
                 found.append({**self._options, "devices": resource.pool})

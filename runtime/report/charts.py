@@ -39,6 +39,11 @@ class Axis(NamedTuple):
         inside = [tick for tick in ticks if low <= tick <= high]
         return cls.around(label, values) if len(inside) > 8 and len(marks) > 1 else cls(label, inside, True)
 
+    @classmethod
+    def up_to(cls, label: str, most: float) -> "Axis":
+        ticks = round_ticks(most, 7)
+        return cls(label, ticks if ticks[-1] >= most else [*ticks, ticks[-1] + ticks[1]], False)
+
     def share(self, value: float) -> float:
         low, high, value = (math.log(each) if self.log else each for each in (self.ticks[0], self.ticks[-1], value))
         return (value - low) / (high - low)

@@ -1,6 +1,6 @@
 """The self-contained HTML report, and the Gantt chart as SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jinja2
@@ -27,6 +27,10 @@ def _render(template: str, all_runs: Sequence[Run], **values: object) -> str:
 def html(profiles: Sequence[Profile]) -> str:
     all_runs = [run for profile in profiles for run in profile.runs]
     return _render("page.html", all_runs, profiles=profiles, describe=runs, measurements=measurements)
+
+
+def plots(title: str, figures: Iterable[charts.Chart], parts: Iterable[tables.Table | str]) -> str:
+    return _render("plots.html", (), title=title, plots=figures, parts=parts)
 
 
 def svg(all_runs: Sequence[Run]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from runtime.engine.dependencies import Dependencies, Span
@@ -65,6 +65,13 @@ class Machine:
         places = {device.id: device.id if device.kind == "gpu" else HOME for device in devices}
         return cls(devices, {id: DescribedLink(place, bytes_per_s) for id, place in places.items()})
 
+    def with_lanes(self, count: int) -> "Machine":
+        later = [
+            replace(each, id=f"{each.id}.{n}") for each in self.devices if each.kind == "gpu" for n in range(1, count)
+        ]
+        links = {lane.id: self.links[lane.hardware]._replace(place=lane.id) for lane in later}
+        return Machine((*self.devices, *later), {**self.links, **links})
+
 
 class Usage(NamedTuple):
     array: int
@@ -80,6 +87,7 @@ class Step(NamedTuple):
     groups: int
     items: int
     partition: int | None = None
+    fill: float = 1  # the share of a GPU that it keeps busy
 
 
 class Graph(NamedTuple):
@@ -92,8 +100,9 @@ class Graph(NamedTuple):
         return [dependencies.add(index, spans(step)) for index, step in enumerate(self.steps)]
 
 
-def spans(step: Step) -> list[Span]:
-    return [Span(usage.array, usage.array + 1, usage.written is not None) for usage in step.usages]
+def spans(step: Step, first: int = 0) -> list[Span]:
+    """`first` numbers the graph's first array."""
+    return [Span(first + usage.array, first + usage.array + 1, usage.written is not None) for usage in step.usages]
 
 
 def kernel_seconds(step: Step, machine: Machine) -> dict[str, float]:

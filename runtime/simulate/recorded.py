@@ -22,6 +22,7 @@ from runtime.report.dumps import HistoryRow, Row, Seconds, from_document, is_dum
 from runtime.simulate.model import Graph, Step, Usage
 
 MOST_LAUNCHES = 100_000
+_FILLING_ITEMS = 1 << 17  # of the nominal GPU
 _NOMINAL = {"cpu": Hardware("", 16, False, True), "gpu": Hardware("", 128, True, False)}
 
 
@@ -111,4 +112,5 @@ def _step(rt: Runtime, request: Request, usages: list[Usage], costs: Costs, sour
         else:
             source, seconds[kind] = "guessed from the source", nominal.kernel_s(shape.timing.size)
         sources[source] += 1
-    return Step(name, seconds, usages, shape.layout.groups, shape.items, request.partition)
+    fill = min(1, shape.items / _FILLING_ITEMS)
+    return Step(name, seconds, usages, shape.layout.groups, shape.items, request.partition, fill)

@@ -1,0 +1,46 @@
+"""Requests: launches that should end by a deadline, and are dropped as a whole if they cannot."""
+
+import time
+from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import schedulers
+from runtime.api import admission
+from runtime.api.launcher import Launcher
+from runtime.api.task import Task
+from runtime.errors import InputError, located
+
+if TYPE_CHECKING:
+    from runtime.api.kernel import Call
+
+
+def within(seconds: float) -> schedulers.Request:
+    if not (isinstance(seconds, Real) and seconds > 0):
+        raise InputError(f"a deadline is a positive number of seconds from now, not {seconds!r}")
+    return schedulers.Request(now_s := time.perf_counter(), now_s + float(seconds))
+
+
+def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedulers.Request) -> Task:
+    """Returns the last launch's task, which ends after the others and fails if any does."""
+    if not calls or not all(getattr(getattr(call, "kernel", None), "launcher", None) is launcher for call in calls):
+        raise InputError("a request takes one or more results of `bind`, from kernels of the same Runtime")
+    if launcher.recordings:
+        raise InputError("a launch with a deadline cannot be recorded")
+    requests = []
+    for call in calls:
+        with located(f"kernel {call.kernel.name}"):
+            requests.append(
+                request := call.kernel.request(call.size, call.local, call.args, call.offset, None, call.device)
+            )
+            launcher.check(request)
+        request.target = target
+    with launcher.holding(requests):
+        if failed := launcher.inherited_failure(requests):
+            failed.deadline_s = target.deadline_s
+            return failed
+        launcher.prepare(requests)
+        for request in requests:
+            with located(f"kernel {request.name}"):
+                admission.require_device(request, launcher.devices)
+    return launcher.submit(requests)[-1]

@@ -1,0 +1,1 @@
+"""Replays requests with deadlines under each policy, on real devices or the simulator."""

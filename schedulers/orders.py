@@ -1,0 +1,30 @@
+"""The classic orders for requests with deadlines. Each piece of hardware serves one request at a time."""
+
+from collections.abc import Sequence
+
+from schedulers.contract import View
+from schedulers.serving import Claim, Serving
+
+
+class Fcfs(Serving):
+    """First come, first served."""
+
+    def rank(self, claim: Claim) -> float:
+        return claim.request.arrival_s
+
+    def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
+        return [min((claim for claim in claims if claim.next), key=self.rank)]
+
+
+class Sjf(Fcfs):
+    """Shortest job first, by what is left of it."""
+
+    def rank(self, claim: Claim) -> float:
+        return claim.left_s
+
+
+class Edf(Fcfs):
+    """Earliest deadline first."""
+
+    def rank(self, claim: Claim) -> float:
+        return claim.request.deadline_s

@@ -1,0 +1,151 @@
+"""What all the deadline policies share: each request's device, the dropping, and the slicing."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from schedulers.contract import Device, Drop, Placement, Request, Task, View, WakeAt
+from schedulers.placing import able
+
+_SURE = 0.95  # a request is dropped once even this share of its time would be too long
+_SLICING_COST = 1.25  # of the kernel's time, that slices too small to fill the device may take
+_DEEPEST = 4  # placements in a queue
+_ORDINARY = Request(math.inf, math.inf)
+
+Answer = Placement | Drop | WakeAt
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A request that is under way or waiting. Its tasks run one after another."""
+
+    request: Request
+    tasks: list[tuple[Task, float]]  # those that are left, each with what it should still take alone
+    left_s: float
+    device: Device
+    next: Task | None  # that can be placed now
+
+    @property
+    def slack_s(self) -> float:
+        """From the clock's start."""
+        return self.request.deadline_s - self.left_s
+
+
+class Serving:
+    lanes = 1  # that it wants on each GPU
+
+    def __init__(self, slice_s: float = 0.001, queue: int = 64) -> None:
+        """`queue` bounds the requests that have not ended."""
+        self._slice_s, self._queue = slice_s, queue
+        self._devices: dict[Request, Device] = {}
+        self._slices: dict[tuple[str, int, str], int] = {}
+        self._refusals: Counter[str] = Counter()
+        self._spared: set[Request] = set()
+
+    def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
+        """Of the claims on one piece of hardware, those that go on now. It may move one that has not begun."""
+        raise NotImplementedError
+
+    def __call__(self, view: View) -> list[Answer]:
+        if len(self._devices) > 2 * len(view.requests) + 8:
+            self._devices = {request: device for request, device in self._devices.items() if request in view.requests}
+            self._spared &= view.requests.keys()
+        claims = [self._claim(view, request, tasks) for request, tasks in view.requests.items()]
+        if drops := list[Answer](self._drops(view, claims)):
+            return drops
+        if len(view.urgent) and len(claims) < len(view.ready) + len(view.urgent):
+            claims += [self._claim(view, _ORDINARY, [task]) for task in islice(view.ready, 16) if not task.request]
+        answers: list[Answer] = []
+        for hardware in {claim.device.hardware for claim in claims if claim.next}:
+            for claim in self.choose(view, [claim for claim in claims if claim.device.hardware == hardware]):
+                answers += self._go_on(view, claim)
+        return answers
+
+    def _claim(self, view: View, request: Request, tasks: Sequence[Task]) -> Claim:
+        task = next((each for each in tasks if view.unplaced(each)), None)
+        first, device = task or tasks[0], self._devices.get(request)
+        if not (device and device.id in first.devices):
+            device = min(
+                (each for each in able(view, first) if each.id == each.hardware or len(first.devices) == 1),
+                key=lambda each: self._end_s(view, tasks, each),
+            )
+            self._devices |= {} if request is _ORDINARY else {request: device}
+        left = [(each, view.left_s(each, self._device_for(view, each, device))) for each in tasks]
+        behind = task and view.behind(task)
+        return Claim(
+            request, left, sum([seconds for _, seconds in left]), device, None if behind and behind != device else task
+        )
+
+    def _device_for(self, view: View, task: Task, device: Device) -> Device:
+        return device if device.id in task.devices else able(view, task)[0]
+
+    def _end_s(self, view: View, tasks: Sequence[Task], device: Device) -> float:
+        """Behind all that is bound for that hardware already."""
+        ahead = [
+            task
+            for request, own in view.requests.items()
+            if (its := self._devices.get(request)) and its.hardware == device.hardware
+            for task in own
+        ]
+        return sum([view.left_s(task, self._device_for(view, task, device)) for task in (*ahead, *tasks)])
+
+    def _drops(self, view: View, claims: Sequence[Claim]) -> Iterator[Drop]:
+        for index, claim in enumerate(claims):
+            request, task = claim.request, claim.next
+            if not task or (view.begun(request) and not request.disposable):
+                continue
+            if index >= self._queue:
+                yield Drop(request, f"{self._queue} requests were waiting already")
+            elif view.now_s > request.deadline_s:
+                yield Drop(request, "its deadline had passed")
+            elif view.now_s + _SURE * claim.left_s > request.deadline_s and self._is_sure(
+                view, claim, task, len(claims)
+            ):
+                spare_ms = (request.deadline_s - view.now_s) * 1e3
+                yield Drop(request, f"it needed {claim.left_s * 1e3:.3g} ms more, and had {spare_ms:.3g}")
+
+    def _is_sure(self, view: View, claim: Claim, task: Task, claims: int) -> bool:
+        """Not on a guess. And now and then an idle machine tries anyway, in case the timings were spikes."""
+        if claim.request in self._spared or not view.measured(task, claim.device):
+            return False
+        if claims == 1 and not view.begun(claim.request):
+            count = self._refusals[task.name] = self._refusals[task.name] + 1
+            if count > 1 and count & count - 1 == 0:
+                self._spared.add(claim.request)
+                return False
+        return True
+
+    def _go_on(self, view: View, claim: Claim) -> list[Answer]:
+        """The queue holds just enough to keep the device busy, so that the next decision comes soon."""
+        task, device = claim.next, claim.device
+        if not task:
+            return []
+        if queued := view.queued(device):
+            ahead_s = view.queued_s(device)
+            if queued >= _DEEPEST or (queued > 1 and ahead_s > self._slice_s / 2):
+                return []
+            if ahead_s > 2 * self._slice_s:
+                return [WakeAt(view.now_s + ahead_s - self._slice_s)]
+        self._devices |= {} if claim.request is _ORDINARY else {claim.request: device}
+        (start, stop), count = view.unplaced(task)[0], self._slice_count(view, task, device)
+        index = ((start + 1) * count - 1) // task.groups
+        return [Placement(task, start, min(stop, task.groups * (index + 1) // count), device)]
+
+    def _slice_count(self, view: View, task: Task, device: Device) -> int:
+        """It is settled once, because the plans for a slice are kept."""
+        if not (count := self._slices.get(key := (task.name, task.items, device.hardware))):
+            count, whole_s = (
+                min(task.groups, round(view.alone_s(task, device) / self._slice_s)),
+                view.estimate(task, device).kernel_s,
+            )
+            while count > 1:
+                lost_s = count * view.estimate(task, device, 0, task.groups // count, False).kernel_s - whole_s
+                if lost_s < (_SLICING_COST - 1) * view.alone_s(task, device):
+                    break
+                count = count * 3 // 4
+            if view.measured(task, device):
+                self._slices = {} if len(self._slices) > 4096 else self._slices
+                self._slices[key] = max(1, count)
+        return max(1, min(count, task.groups))
