@@ -10,7 +10,6 @@ from schedulers.contract import Device, Request, Task, View
 from schedulers.serving import Claim, Serving
 
 _CAUTION = 1.05  # of a predicted time
-_WORTH_IT = 0.1  # of a device's speed, that one more request must add
 
 Remaining = Sequence[tuple[Task, float]]
 
@@ -24,9 +23,9 @@ class Headroom(Serving):
 
     def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
         lanes = [device for device in view.devices if device.hardware == claims[0].device.hardware]
-        # These have been given more than a slice, which runs on whatever is decided.
+        # These have been given more than a few slices, which runs on whatever is decided.
         running = [
-            each for each in claims if view.begun(each.request) and view.queued_s(each.device) > 2 * self._slice_s
+            each for each in claims if view.begun(each.request) and view.queued_s(each.device) > 3 * self._slice_s
         ]
         group: list[Claim] = []
         for claim in self._in_order(view, claims, len(lanes)):
@@ -34,7 +33,7 @@ class Headroom(Serving):
             if not (lane := _lane(view, claim, claims, free)):
                 continue
             beside = [*group, *(each for each in running if each.device != lane and each not in group)]
-            if not beside or claim in running or self.fits(view, beside, claim, leads=not group):
+            if not beside or self.fits(view, beside, claim, leads=not group):
                 claim.device = lane
                 group.append(claim)
         return group
@@ -53,16 +52,16 @@ class Headroom(Serving):
         return order + lost
 
     def fits(self, view: View, group: Sequence[Claim], claim: Claim, leads: bool) -> bool:
-        """Whether it would help, keep its own deadline, and cost no other request its deadline."""
-        device, before = claim.device, [each.tasks for each in group]
-        if not leads and _speed(view, device, [*before, claim.tasks]) < _speed(view, device, before) + _WORTH_IT:
-            return False
-        spare = [(each.request.deadline_s - view.now_s) / _CAUTION for each in (*group, claim)]
-        without, together = (*ends_s(view, device, before), 0), ends_s(view, device, [*before, claim.tasks])
-        return all(
-            new_s <= limit_s or (old_s > limit_s and new_s < old_s * _CAUTION)
-            for old_s, new_s, limit_s in zip(without, together, spare, strict=True)
-        )
+        """Whether it would keep its deadline, cost no other request its own, and do more good than waiting."""
+        before = [each.tasks for each in group]
+        without, together = ends_s(view, claim.device, before), ends_s(view, claim.device, [*before, claim.tasks])
+        limits = [(each.request.deadline_s - view.now_s) / _CAUTION for each in (*group, claim)]
+        for old_s, new_s, limit_s in zip((*without, 0), together, limits, strict=True):
+            if new_s > limit_s and not (old_s > limit_s and new_s < old_s * _CAUTION):
+                return False
+        # Mere taking turns would use up the slack that later arrivals need.
+        after_s = max(without) + claim.left_s
+        return leads or after_s > limits[-1] or sum(together) < sum(without) + after_s
 
 
 def _in_time(view: View, claims: Sequence[Claim]) -> bool:
@@ -97,12 +96,6 @@ def ends_s(view: View, device: Device, requests: Sequence[Remaining]) -> list[fl
 
 def _slowdowns(view: View, device: Device, tasks: Sequence[Task]) -> list[float]:
     return [view.slowdown(task, [other for other in tasks if other is not task], device) for task in tasks]
-
-
-def _speed(view: View, device: Device, requests: Sequence[Remaining]) -> float:
-    """Of the device, with each request's longest task on it."""
-    longest = [max(tasks, key=lambda pair: pair[1])[0] for tasks in requests]
-    return sum([1 / slowdown for slowdown in _slowdowns(view, device, longest)])
 
 
 def _lane(view: View, claim: Claim, claims: Sequence[Claim], free: Sequence[Device]) -> Device | None:

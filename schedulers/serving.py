@@ -1,6 +1,7 @@
 """What all the deadline policies share: each request's device, the dropping, and the slicing."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from schedulers.contract import Device, Drop, Placement, Request, Task, View, Wa
 from schedulers.placing import able
 
 _SURE = 0.95  # a request is dropped once even this share of its time would be too long
-_SLICING_COST = 1.25  # of the kernel's time, that slices too small to fill the device may take
+_SLICING_COST = 0.25  # of a task's time, that slices too small to fill the device may add
+_COUNTS = sorted(each << power for each in (1, 3) for power in range(20))
 _DEEPEST = 4  # placements in a queue
 _ORDINARY = Request(math.inf, math.inf)
 
@@ -40,7 +42,7 @@ class Serving:
         """`queue` bounds the requests that have not ended."""
         self._slice_s, self._queue = slice_s, queue
         self._devices: dict[Request, Device] = {}
-        self._slices: dict[tuple[str, int, str], int] = {}
+        self._slices: dict[int, int] = {}  # by task
         self._refusals: Counter[str] = Counter()
         self._spared: set[Request] = set()
 
@@ -52,7 +54,7 @@ class Serving:
         if len(self._devices) > 2 * len(view.requests) + 8:
             self._devices = {request: device for request, device in self._devices.items() if request in view.requests}
             self._spared &= view.requests.keys()
-        claims = [self._claim(view, request, tasks) for request, tasks in view.requests.items()]
+        claims = self.claims(view)
         if drops := list[Answer](self._drops(view, claims)):
             return drops
         if len(view.urgent) and len(claims) < len(view.ready) + len(view.urgent):
@@ -62,6 +64,9 @@ class Serving:
             for claim in self.choose(view, [claim for claim in claims if claim.device.hardware == hardware]):
                 answers += self._go_on(view, claim)
         return answers
+
+    def claims(self, view: View) -> list[Claim]:
+        return [self._claim(view, request, tasks) for request, tasks in view.requests.items()]
 
     def _claim(self, view: View, request: Request, tasks: Sequence[Task]) -> Claim:
         task = next((each for each in tasks if view.unplaced(each)), None)
@@ -134,18 +139,19 @@ class Serving:
         return [Placement(task, start, min(stop, task.groups * (index + 1) // count), device)]
 
     def _slice_count(self, view: View, task: Task, device: Device) -> int:
-        """It is settled once, because the plans for a slice are kept."""
-        if not (count := self._slices.get(key := (task.name, task.items, device.hardware))):
-            count, whole_s = (
-                min(task.groups, round(view.alone_s(task, device) / self._slice_s)),
-                view.estimate(task, device).kernel_s,
-            )
-            while count > 1:
-                lost_s = count * view.estimate(task, device, 0, task.groups // count, False).kernel_s - whole_s
-                if lost_s < (_SLICING_COST - 1) * view.alone_s(task, device):
-                    break
-                count = count * 3 // 4
-            if view.measured(task, device):
-                self._slices = {} if len(self._slices) > 4096 else self._slices
-                self._slices[key] = max(1, count)
-        return max(1, min(count, task.groups))
+        """It is one of a few round numbers, because the plans for a slice are kept."""
+        if task.groups == 1 or task.id in self._slices:
+            return self._slices.get(task.id, 1)
+        whole_s, kernel_s = (
+            min(view.alone_s(task, device), view.left_s(task, device)),
+            view.estimate(task, device, 0, None, False).kernel_s,
+        )
+        index = bisect_right(_COUNTS, min(task.groups, max(1, 1.2 * whole_s / self._slice_s))) - 1
+        while index:
+            slice_s = view.estimate(task, device, 0, task.groups // _COUNTS[index], False).kernel_s
+            if _COUNTS[index] * slice_s - kernel_s < _SLICING_COST * whole_s:
+                break
+            index -= 1
+        if len(self._slices) > 4 * self._queue:
+            del self._slices[next(iter(self._slices))]
+        return self._slices.setdefault(task.id, _COUNTS[index])

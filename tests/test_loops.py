@@ -98,3 +98,20 @@ def test_an_index_in_an_address_and_a_loop_of_no_turns(tandem, job):
 def test_bad_loops_are_refused_before_anything_runs(tandem, job, loop, words):
     result = tandem("run", job({"repeat": 5, "index": "i", "kernels": [STEP]} | loop))
     assert result.status == 2 and all(word in result.err for word in ["job.json", *words]), result.err
+
+
+def test_images_in_a_job_with_swaps_and_saves(tandem, write, tmp_path):
+    write(
+        "k.cl",
+        """__kernel void k(__read_only image2d_t image, __global float *out) {
+            int x = get_global_id(0), y = get_global_id(1);
+            out[y * 4 + x] = read_imagef(image, (int2)(x, y)).x + 1;
+        }""",
+    )
+    buffers = {name: {"dtype": "float", "shape": [3, 4], "init": "arange"} for name in "ab"}
+    entry = {"name": "k", "src": "k.cl", "global": [4, 3], "args": ["a", "b"]}
+    loop = {"repeat": 3, "swap": [["a", "b"]], "save": {"buffers": ["a"], "every": 2}, "kernels": [entry]}
+    path = write("job.json", {"buffers": buffers, "kernels": [loop, entry]})
+    assert tandem("run", path, "--verify", "--out", tmp_path / "out").status == 0
+    for name, added in (("a@000002", 2), ("a", 3), ("b", 4)):
+        assert (np.load(tmp_path / f"out/{name}.npy").ravel() == np.arange(12) + added).all()

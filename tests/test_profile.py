@@ -127,6 +127,21 @@ def test_operations_are_the_jobs_or_estimated_or_absent(tandem, write, monkeypat
     assert device["busy_share"] == pytest.approx(row["kernel_s"] / summary["makespan_s"], rel=0.01)
 
 
+def test_a_loop_counts_each_launchs_own_operations(tandem, write, monkeypatch):
+    monkeypatch.chdir(write("k.cl", "__kernel void k(__global float *x) { x[get_global_id(0)] += 1; }").parent)
+    body = [
+        {"name": "k", "src": "k.cl", "global": n, "args": ["x"], "flops": f} for n, f in ((1, "1000 * i * i"), (64, 64))
+    ]
+    job = {"buffers": {"x": {"dtype": "float", "shape": 64}}, "kernels": [{"repeat": 4, "index": "i", "kernels": body}]}
+    (row,) = tandem("run", write("job.json", job), "--profile", "--devices", "cpu", "--json").json["kernels"]
+    assert row["rates"]["flops_per_s"] * row["kernel_s"] == pytest.approx(14_000 + 4 * 64)
+
+
+def test_busy_is_left_out_where_launches_went_untimed(tandem):
+    summary = tandem("run", "example:heat", "--set", "n=8", "--set", "steps=500", "--devices", "cpu", "--json").json
+    assert not summary["history"][-1]["phases"] and "busy_share" not in summary["devices"][0]
+
+
 @pytest.mark.parametrize("path", [ROOT / "kernels.json", *sorted(ROOT.glob("kernels/*.json"))], ids=lambda p: p.stem)
 def test_every_bundled_count_is_near_the_analysis(path):
     """Which counts every branch and every loop in full, and cannot know a loop whose length is data."""
@@ -136,5 +151,5 @@ def test_every_bundled_count_is_near_the_analysis(path):
             request = bound.request(step, bound.arrays)
             assert step.flops is not None
             if (each := request.launch.layout.footprint.flops) is not None:
-                least = 0.15 if step.name in ("mandelbrot", "block_sum", "softmax", "covariance") else 0.9
+                least = 0.15 if step.name in ("mandelbrot", "block_sum", "softmax", "covariance", "max_pool") else 0.9
                 assert least * each <= step.flops / request.shape.items <= 1.01 * each, step.name

@@ -66,9 +66,11 @@ def test_a_run_writes_all_three(tandem, tmp_path):
 
 def test_no_input_is_overwritten(tandem, write):
     path = write("dump.json", before := to_json(run_of(DIAMOND)))
-    for argv in (["report", path, "--trace", path], ["report", path, "-o", path.parent]):
-        assert tandem(*argv).status == 2
-    assert path.read_bytes() == before
+    for target in (path, path.parent, source := write("k.cl", "// mine"), path.with_name("out.npy")):
+        assert tandem("report", path, "--trace", target).status == 2
+    assert (path.read_bytes(), source.read_text()) == (before, "// mine")
+    for _ in range(2):
+        assert tandem("report", path, *(f"--{kind}={path}.{kind}" for kind in ("out", "svg", "trace"))).status == 0
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,40 @@ def test_failing_candidates_are_survived_and_the_best_is_used_and_ships(tandem, 
     assert "WORK=100" in tuning_of(tandem, path, "--tuning", shipped, "--reproducible")
 
 
+SKIPS = """__kernel void k(__global const float *x, __global float *y) {
+    float sum = 0;
+    for (int turn = 0; turn < 30000 / SKIP; turn++) sum += x[turn % 64];
+    y[get_global_id(0) + 0 * get_local_id(0)] = sum + 1;
+}"""
+
+
+def test_defines_that_are_right_only_for_zeros_reach_no_other_entry_or_iteration(tandem, write):
+    write("k.cl", SKIPS)
+    buffers = {name: {"dtype": "float", "shape": 64, "init": int(name == "ones")} for name in ("x", "y", "z", "ones")}
+    entry = {"name": "k", "src": "k.cl", "global": 64, "args": ["x", "y"], "tune": {"SKIP": [1, 100]}}
+    loop = {"repeat": 2, "swap": [["x", "y"]], "kernels": [entry]}
+    path = write(
+        "job.json",
+        {"buffers": buffers, "kernels": [entry | {"args": ["x", "z"]}, entry | {"args": ["ones", "z"]}, loop]},
+    )
+    found = tandem("tune", path, "--devices", "cpu", "--json").json["results"]
+    assert [bool(each["best"]) for each in found] == [True, False, False]
+    assert "after the loop" in found[2]["trials"][1]["problem"] and "SKIP=100" in tuning_of(tandem, path)
+
+
+def test_an_entry_that_uses_an_index_gets_its_defines(tandem, job):
+    document = json.loads((path := job([20_000, 100], flops="i")).read_text())
+    path.write_text(json.dumps(document | {"kernels": [{"repeat": 3, "index": "i", "kernels": document["kernels"]}]}))
+    assert tandem("tune", path, "--devices", "cpu", "--budget", 999_999_999).status == 0
+    assert "WORK=100" in tuning_of(tandem, path)
+
+
+def test_a_source_that_overrides_a_tuned_define_is_refused(tandem, job, write):
+    path = job([5, 6])
+    write("k.cl", "#define WORK 7\n" + KERNEL)
+    assert "#ifndef WORK" in tandem("tune", path).err
+
+
 def test_the_default_stays_unless_it_is_beaten(tandem, job):
     (found,) = tandem("tune", job([100, 20_000]), "--devices", "cpu", "--json").json["results"]
     assert found["best"] == {} and len(found["trials"]) == 2

@@ -45,17 +45,21 @@ size_t tandem_id(uint d, uint turn) {
     if (!TANDEM_STRIDED) return get_global_id(d) * TANDEM_TURNS + turn;
     return get_global_id(d) + ((get_global_id(d) - get_local_id(d)) * (TANDEM_TURNS - 1) + turn * get_local_size(d));
 }
+ulong16 tandem_turned(ulong16 launch, uint turn) {
+    launch.sc += tandem_id(0, turn);
+    launch.sd += tandem_id(1, turn);
+    launch.se += tandem_id(2, turn);
+    return launch;
+}
+bool tandem_inside(ulong16 v) { return tandem_pick(v.scdef, TANDEM_ALONG) < tandem_pick(v.s89ab, TANDEM_ALONG); }
 #define get_global_id(d) tandem_pick(tandem_launch.scdef, d)
 """
 _COARSE_KERNEL = """
 __kernel void {name}(ulong16 tandem_chunk{declared}) {{
     for (uint tandem_turn = 0; tandem_turn < TANDEM_TURNS; tandem_turn++) {{
-        ulong16 tandem_launch = tandem_chunk;
-        tandem_launch.sc += tandem_id(0, tandem_turn);
-        tandem_launch.sd += tandem_id(1, tandem_turn);
-        tandem_launch.se += tandem_id(2, tandem_turn);
+        ulong16 tandem_launch = tandem_turned(tandem_chunk, tandem_turn);
         {copies}
-        if (get_global_id(TANDEM_ALONG) < tandem_pick(tandem_launch.s89ab, TANDEM_ALONG))
+        if (tandem_inside(tandem_launch))
             tandem_item(tandem_launch{passed});
     }}
 }}
@@ -88,6 +92,8 @@ def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int], coarse: bool = 
 def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any], coarse: bool) -> str:
     replaced = (*RESTORED, "get_global_id") if coarse else RESTORED
     if re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)}|get_global_id)\b", code_only(text)):
+        raise NotEditable
+    if coarse and re.search(r"\b(__func__|__(PRETTY_)?FUNCTION__|_*asm_*)\b", code_only(text)):
         raise NotEditable
     source = text.encode()  # libclang counts bytes
     buffers = [index for index, param in enumerate(params) if param.kind == "global"]

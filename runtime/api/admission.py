@@ -45,15 +45,20 @@ def check(request: Request, devices: Sequence[Device], loans: Loans) -> None:
             f"{overrun.access.place} {verb} {param.name}[{last // param.type.size}], out of bounds: "
             f"{param.name} has {size // param.type.size} elements of {param.type.name}"
         )
-    for index in summary.written:
-        if isinstance(arg := launch.args[index], np.ndarray) and not loans.writeable(arg):
-            raise InputError(f"it may write to {summary.params[index].name}, but that array is read-only")
+    check_writeable(request, loans)
     if request.pin is not None and not any(device.matches(request.pin) for device in devices):
         raise InputError(f"it is pinned to {request.pin!r}, but the devices are {', '.join(d.id for d in devices)}")
     for device in devices:
         if device.id not in request.refused and (reason := _unfit(request, device)):
             request.refused[device.id] = reason
     require_device(request, devices)
+
+
+def check_writeable(request: Request, loans: Loans) -> None:
+    summary = request.launch.layout.summary
+    for index in summary.written:
+        if isinstance(arg := request.launch.args[index], np.ndarray) and not loans.writeable(arg):
+            raise InputError(f"it may write to {summary.params[index].name}, but that array is read-only")
 
 
 def require_device(request: Request, devices: Sequence[Device]) -> None:

@@ -63,10 +63,20 @@ class BoundJob:
         if self.job.outputs is not None:
             return list(self.job.outputs)
         written = {name for _, step in self.samples for name in self.written(step)}
+        return self._with_swapped(written)
+
+    @property
+    def images(self) -> list[str]:
+        pairs = [(self.kernel(step).summary.params, self.named(step)) for _, step in self.samples]
+        return self._with_swapped(
+            {name for params, named in pairs for i, name in named.items() if params[i].kind == "image"}
+        )
+
+    def _with_swapped(self, found: set[str]) -> list[str]:
         cycles = [set(names) for entry in self.job.steps for names in swaps(entry)]
-        while grown := set().union(*(names for names in cycles if names & written)) - written:
-            written |= grown
-        return [name for name in self.buffers if name in written]
+        while grown := set().union(*(names for names in cycles if names & found)) - found:
+            found |= grown
+        return [name for name in self.buffers if name in found]
 
     @property
     def follows(self) -> list[list[int]]:

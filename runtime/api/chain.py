@@ -35,7 +35,7 @@ class Chain:
             if not self.steps:
                 raise InputError("it launches no kernels")
         self.initial, self.blank = bound.arrays, {name for name, buffer in bound.buffers.items() if buffer.blank}
-        fill(self.initial, bound.buffers, seed)
+        fill({name: self.initial[name] for name in self.initial.keys() - self.blank}, bound.buffers, seed)
         self.written = set().union(*(use.written for use in self._uses))
         self.live = [set(self.outputs.values())]  # before each step, and after the last
         for use in reversed(self._uses):

@@ -27,13 +27,8 @@ def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedule
         raise InputError("a request takes one or more results of `bind`, from kernels of the same Runtime")
     if launcher.recordings:
         raise InputError("a launch with a deadline cannot be recorded")
-    requests = []
-    for call in calls:
-        with located(f"kernel {call.kernel.name}"):
-            requests.append(
-                request := call.kernel.request(call.size, call.local, call.args, call.offset, None, call.device)
-            )
-            launcher.check(request)
+    requests = [call.request() for call in calls]
+    for request in requests:
         request.target = target
     with launcher.holding(requests):
         if failed := launcher.inherited_failure(requests):

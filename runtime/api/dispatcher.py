@@ -114,8 +114,9 @@ class Dispatcher:
             if datum.nbytes:
                 spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
         shape, able = request.shape, frozenset(request.able)
+        groups = 1 if request.target and not shape.sliceable else shape.layout.groups
         seen = schedulers.Task(
-            task.id, request.name, request.effective_class[0], shape.items, shape.layout.groups, able, request.target
+            task.id, request.name, request.effective_class[0], shape.items, groups, able, request.target
         )
         return Submission(seen, spans, work)
 
@@ -163,9 +164,12 @@ class Dispatcher:
         if error := self._cancelled or self._engine.failure(placement.task.id):
             self._landed(placement, company, None, [], error)
             return
-        chunk = request.launch.layout.chunk(int(placement.start), int(placement.stop))
+        layout = request.launch.layout
+        chunk = (
+            layout.chunk(int(placement.start), int(placement.stop)) if placement.task.groups > 1 else layout.grid.whole
+        )
         tuner = trial = None
-        if chunk == request.launch.layout.grid.whole and not request.shape.layout.tied:
+        if chunk == layout.grid.whole and not (layout.tied or request.target):
             with self._common.lock:
                 kernel_s = request.shape.timing.seconds(device, 1, False)
                 if tuner := request.shape.tuning.tuner(device, kernel_s):
@@ -197,8 +201,12 @@ class Dispatcher:
             if records:
                 pending.task.records += records
                 common.history.add(len(records), records.copy)
-                if not (pending.request.launch.reference or trying):
-                    company = (company[0] or self._company(placement)[0], company[1])
+                company = (company[0] or self._company(placement)[0], company[1])
+                # Requests have many slices alike, and slow each other down in ways that the engine learns itself.
+                telling = not pending.request.target or (
+                    not company[0] and pending.request.shape.timing.stands_for(placement.device.id)
+                )
+                if telling and not (pending.request.launch.reference or trying):
                     common.learn(pending.request.shape.timing, records, pending.request.pinned, *company)
             self._placed[placement.device.id] -= 1
             self._handle(ChunkDone(placement, error))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from runtime.api import admission
@@ -36,6 +37,8 @@ Saver = Callable[[str, NDArray[Any]], None]
 class JobResult:
     outputs: Arrays = field(default_factory=dict)
     history: list[ChunkRecord] = field(default_factory=list)  # times count from the run's start
+    steps: list[Step] = field(default_factory=list)  # of each record
+    recorded_s: float | None = None  # up to when the history is complete, if it is not
     launches: list[tuple[int, Step, Request]] = field(default_factory=list)  # by entry; a loop's first and last
     follows: list[list[int]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
@@ -83,9 +86,11 @@ def run_job(
                 result.outputs = run.run(requests)
         finally:
             run.release()
-    records = (record.since(start_s, entry) for entry, task in run.tasks for record in task.history)
-    result.history = sorted(records, key=lambda record: record.start_s)
+    records = [(record.since(start_s, entry), step) for entry, step, task in run.tasks for record in task.history]
+    records.sort(key=lambda pair: pair[0].start_s)
+    result.history, result.steps = [record for record, _ in records], [step for _, step in records]
     if job.launches > KEPT_LAUNCHES:
+        result.recorded_s = run.tasks[min(KEPT_LAUNCHES, len(run.tasks)) - 1][2].history[-1].end_s - start_s
         result.notes.append(f"the history has only the first {KEPT_LAUNCHES:,} launches of the loops")
     if not save and any(map(saved_buffers, job.steps)):
         result.notes.append("the loops saved nothing, because there is no --out")
@@ -100,16 +105,22 @@ def run_job(
 class _Run:
     def __init__(self, rt: Runtime, bound: BoundJob, save: Saver | None) -> None:
         self._rt, self._launcher, self._bound, self._save = rt, rt.launcher, bound, save
-        self._named = {
-            name: Array(rt.launcher, array, bound.buffers[name].blank) for name, array in bound.arrays.items()
+        plain = {name: bound.arrays[name] for name in bound.images}  # an image does not stay on a device
+        self._named: dict[str, Array | NDArray[Any]] = {
+            name: plain[name] if name in plain else Array(rt.launcher, array, bound.buffers[name].blank)
+            for name, array in bound.arrays.items()
         }
         self._outputs, self._looped = bound.outputs, 0
         self._batched: list[tuple[Request, Task]] = []
         self._brief: set[int] = set()  # the first entries of the batches that are not worth the engine
-        self.tasks: list[tuple[int, Task]] = []  # with their entries
+        self.tasks: list[tuple[int, Step, Task]] = []  # with their entries
         sections = groupby(enumerate(bound.job.steps), key=lambda pair: isinstance(pair[1], Loop))
         self._sections = [(looping, list(entries)) for looping, entries in sections]
         self._send_home(len(self._sections) == 1 and not self._sections[0][0])
+
+    @property
+    def _lasting(self) -> dict[str, Array]:
+        return {name: array for name, array in self._named.items() if isinstance(array, Array)}
 
     def check(self) -> list[tuple[int, Request]]:
         requests = []
@@ -126,7 +137,7 @@ class _Run:
 
     def prepare(self, requests: Sequence[tuple[int, Request]]) -> None:
         locks = any(device.locks_pages for device in self._rt.hardware)
-        for name, array in self._named.items():  # locking these takes less time than setting up the staging
+        for name, array in self._lasting.items():  # locking these takes less time than setting up the staging
             crosses = name in self._outputs or not array.datum.blank
             array.datum.pinned = locks and crosses and array.nbytes >= LEAST_LOCKED_BYTES
         by_entry = dict(requests)
@@ -143,7 +154,7 @@ class _Run:
     def lock_pages(self, requests: Sequence[tuple[int, Request]]) -> None:
         able = {id for _, request in requests for id in request.able}
         for device in self._rt.hardware:
-            for array in self._named.values() if device.id in able and device.is_open else ():
+            for array in self._lasting.values() if device.id in able and device.is_open else ():
                 if array.datum.pinned:
                     device.resources.pinned.lock(array.datum.owner)
 
@@ -159,20 +170,24 @@ class _Run:
             steps = [step for _, step in entries if isinstance(step, Step)]
             batch = [prepared[task] for task, _ in entries] if prepared else self._prepared_again(steps)
             started = self._launcher.submit(batch)
-            self.tasks += zip([task for task, _ in entries], started, strict=True)
+            self.tasks += zip([task for task, _ in entries], steps, started, strict=True)
             self._batched += zip(batch, started, strict=True)
         self._send_home(True)
         self._rt.wait()
-        for name in self._outputs:
-            self._launcher.bring_home(self._named[name].datum)
-        return {name: self._named[name].backing for name in self._outputs}
+        outputs = {name: self._named[name] for name in self._outputs}
+        for array in outputs.values():
+            if isinstance(array, Array):
+                self._launcher.bring_home(array.datum)
+        return {name: array.backing if isinstance(array, Array) else array for name, array in outputs.items()}
 
     def _one_by_one(self, task: int, entry: Step | Loop, saves: Counter[str]) -> None:
         bound, named = self._bound, self._named
         for step in walk(entry, named, saves):
             if isinstance(step, Snapshot):
                 if self._save:
-                    self._save(step.name, named[step.buffer].numpy())
+                    if not isinstance(saved := named[step.buffer], Array):
+                        self._rt.wait()
+                    self._save(step.name, np.asarray(saved))
                 continue
             try:
                 started = bound.launch(step, named)
@@ -180,7 +195,7 @@ class _Run:
                 raise InputError(f"{step.place}: {error}") from None
             self._looped += 1
             if self._looped <= KEPT_LAUNCHES or step is entry:
-                self.tasks.append((task, started))
+                self.tasks.append((task, step, started))
             if self._looped % 256 == 0:
                 self._launcher.keep_pace()
 
@@ -194,8 +209,8 @@ class _Run:
         return batch
 
     def _send_home(self, outputs: bool) -> None:
-        for name in self._outputs:
-            self._named[name].datum.homeward = outputs
+        for name, array in self._lasting.items():
+            array.datum.homeward = outputs and name in self._outputs
 
     def progress(self) -> float:
         """Each launch counts the same."""
@@ -206,7 +221,7 @@ class _Run:
         return (self._looped + done) / max(1, job.launches + sum(isinstance(entry, Step) for entry in job.steps))
 
     def release(self) -> None:
-        for array in self._named.values():
+        for array in self._lasting.values():
             array.datum.homeward = False
             array.discard()
         self._launcher.leave()

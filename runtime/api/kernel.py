@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Integral
 from operator import call, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from runtime.access.grid import Grid
 from runtime.access.source import Source
+from runtime.api.admission import check_writeable
 from runtime.api.arguments import check_arguments, tokenizer
 from runtime.api.arrays import Array
 from runtime.api.deadlines import submit_request, within
@@ -24,7 +25,7 @@ from runtime.api.storages import Storages, gather_storages
 from runtime.api.sweeps import Sweep
 from runtime.api.task import Task
 from runtime.devices.stream import Tokens
-from runtime.errors import InputError
+from runtime.errors import InputError, located
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
 from runtime.plan.memory import window
@@ -49,18 +50,30 @@ class _Given:
     tokens: Tokens
 
 
-class Call(NamedTuple):
+class Call:
     """A kernel with its arguments, from `Kernel.bind`. Calling it starts the launch."""
 
-    kernel: "Kernel"
-    size: Any
-    local: Any
-    args: Sequence[Any]
-    offset: Any
-    device: str | None
+    def __init__(
+        self, kernel: "Kernel", size: Any, local: Any, args: Sequence[Any], offset: Any, device: str | None
+    ) -> None:
+        self.kernel, self._given = kernel, (size, local, args, offset, None, device)
+        self._checked: Request | None = None
 
     def __call__(self) -> Task:
-        return self.kernel(self.size, self.local, *self.args, global_offset=self.offset, device=self.device)
+        size, local, args, offset, _, device = self._given
+        return self.kernel(size, local, *args, global_offset=offset, device=device)
+
+    def request(self) -> Request:
+        """A new one. Only what can have changed is checked again."""
+        launcher = self.kernel.launcher
+        with located(f"kernel {self.kernel.name}"):
+            if self._checked and self._checked.repeatable:
+                launcher.check_open()
+                check_writeable(self._checked, launcher.common.registry.loans)
+            else:
+                launcher.check(request := self.kernel.request(*self._given))
+                self._checked = request
+        return copy.copy(self._checked)
 
 
 def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
@@ -135,7 +148,13 @@ class Kernel:
         device: str | None = None,
     ) -> Call:
         """The launch, not started yet, for `Runtime.submit`."""
-        return Call(self, global_size, local_size, args, global_offset, device)
+        return Call(self, *self._frozen(global_size, local_size, args, global_offset), device)
+
+    def _frozen(self, size: Any, local: Any, args: Sequence[Any], offset: Any) -> tuple[Any, Any, list[Any], Any]:
+        """The caller may go on to change a list that it has passed."""
+        values = [index for index, param in enumerate(self.summary.params) if param.kind == "value"]
+        size, local, offset = copy.deepcopy((size, local, offset))
+        return size, local, [copy.deepcopy(arg) if index in values else arg for index, arg in enumerate(args)], offset
 
     def _start(self, given: _Given) -> Task:
         direct, partition, device = self._direct, given.partition, given.device
@@ -165,10 +184,7 @@ class Kernel:
 
     def _record(self, given: _Given) -> None:
         if (recording := self.launcher.recordings.get(threading.get_ident())) is not None:
-            # The caller may go on to change a list that it has passed.
-            pairs = zip(self.summary.params, given.args, strict=True)
-            args = [copy.deepcopy(arg) if param.kind == "value" else arg for param, arg in pairs]
-            size, local, offset = copy.deepcopy((given.size, given.local, given.offset))
+            size, local, args, offset = self._frozen(given.size, given.local, given.args, given.offset)
             hints: dict[str, Any] = {"global_offset": offset, "partition": given.partition, "device": given.device}
             recording.add(given.key, given.tokens, partial(self, size, local, *args, **hints))
 

@@ -42,6 +42,13 @@ class Shape:
         self.holds_up = False  # running it directly has kept other launches waiting
 
     @cached_property
+    def sliceable(self) -> bool:
+        """Whether parts of it can run in turn on one device without sending their results through the host."""
+        layout = self.layout
+        part = layout.chunk(start := layout.groups // 2, start + max(1, layout.groups // 8))
+        return not any(use.atomic or not layout.owns(part, storage) for storage, use in layout.use(part).items())
+
+    @cached_property
     def parts(self) -> list[tuple[Part | None, Part | None]]:
         """What is read and written of each storage."""
         layout = self.layout

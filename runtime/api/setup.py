@@ -1,7 +1,7 @@
 """A job and the options of its Runtime, in a form that another process can be given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,8 @@ class Setup:
 
     def job(self, params: Mapping[str, object] | None = None) -> Job:
         more = {name: str(value) for name, value in (params or {}).items()}
-        return load_job(self.path, {**self.settings, **more}, self.search)
+        settings = {**self.settings, **more}
+        return replace(load_job(self.path, settings, self.search), settings=settings)
 
     def runtime(self, **options: Any) -> "Runtime":
         from runtime.api.runtime import Runtime

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,8 @@ def make_folder(folder: Path, purpose: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{purpose}: cannot make the folder {folder}: {error.strerror}") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{purpose}: the folder {folder} cannot be written")
 
 
 def check_out(folder: Path, job: "Job", others: Sequence[Path] = ()) -> None:

@@ -25,14 +25,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def add_profile_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
+    either = parser.add_mutually_exclusive_group().add_argument
+    either(
         "--sizes",
         type=options.assignment,
         action="append",
         metavar="K=A,B",
         help="also with these values of a param (default: with the params that are sizes halved, and quartered)",
     )
-    add("--one-size", action="store_true", help="at the job's own size only")
+    either("--one-size", action="store_true", help="at the job's own size only")
     add("--select", default=_SELECTORS, metavar="LIST", help=f"run the whole job under these (default {_SELECTORS})")
     add("--runs", type=options.positive, default=20, metavar="N", help="of each launch, at most (default 20)")
     add("--all", action="store_true", help="also run what looks hopelessly slow")

@@ -7,7 +7,6 @@ from runtime.cli.examples import job_path
 from runtime.cli.options import natural
 from runtime.cli.outputs import add_chart_options, check_outputs, report_paths, write_reports
 from runtime.cli.profile import add_profile_options, make_profile
-from runtime.errors import located
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -22,20 +21,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from runtime.files import read_text
-    from runtime.job.decoding import decode_json
     from runtime.report import dumps
 
-    paths, profiles = list(map(job_path, args.sources)) or dumps.latest_dumps(1), []
+    paths = list(map(job_path, args.sources)) or dumps.latest_dumps(1)
     args.report = args.report or (None if args.trace or args.svg else Path("report.html"))
     check_outputs(report_paths(args), paths)
-    for path in paths:
-        text = "" if path.suffix.lower() in (".task", ".csv") else read_text(path)
-        with located(path):
-            if dumps.is_dump(document := decode_json(text) if text else None):
-                profiles.append(dumps.from_document(document))
-                continue
+    profiles = []
+    for path, dump in [(path, dumps.dump_in(path)) for path in paths]:
         args.job = str(path)
-        profiles.append(dumps.read_dump(path) if path.suffix.lower() == ".csv" else make_profile(args))
+        profiles.append(profile := dump or make_profile(args))
+        if paths[1:]:
+            profile.job += (mark := f" [{len(profiles)}]")
+            profile.notes.insert(0, f"{mark.strip()} is {path}")
+            for run in profile.runs:
+                run.selector += mark
     print(*write_reports(args, profiles), sep="\n")
     return 0

@@ -43,7 +43,7 @@ def execute(args: argparse.Namespace) -> int:
     setup.job()
     if args.export:
         make_folder(args.export.parent, "--export")
-    shipped = results.read(args.export) if args.export and args.export.exists() else []
+    shipped = results.read(args.export) if args.export and args.export.exists() and args.export.stat().st_size else []
     trials = (lambda size: size) if args.exhaustive else (lambda _: args.trials) if args.trials else usual_trials
     session = Session(setup, args.budget, trials, args.fresh)
     with show_progress(session.progress):

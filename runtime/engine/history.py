@@ -2,18 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 KEPT_RECORDS = 10_000
+
+Moment = Annotated[float, Meta(ge=-1e9, le=1e9)]
 
 
 class Phase(Struct, frozen=True):
     """A chunk's writes, its kernel or its reads, from OpenCL's profiling events."""
 
-    start_s: float
-    end_s: float
+    start_s: Moment
+    end_s: Moment
     busy_s: float  # the commands' own time, without the gaps between them
 
 

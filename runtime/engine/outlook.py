@@ -51,7 +51,7 @@ class Outlook:
         kernel_s = {id: self._links[id].command_s + node.work.timing.seconds(id, 1, False) for id in able}
         self.prospects[node.task.id] = Prospect(kernel_s, dict.fromkeys(able, 0.0), min(kernel_s.values()))
         self._value(self.prospects[node.task.id])
-        self._unsurveyed += 1
+        self._unsurveyed += not node.task.request  # those are placed by their deadlines
 
     def placed(self, node: Node) -> None:
         prospect = self.prospects[node.task.id]

@@ -13,7 +13,7 @@ from schedulers import Device, Placement, Task
 
 _KEPT, _MOST_KINDS = 5, 1024
 _ALONE = 0.95  # of its time, for a task to count as having run alone
-_FIRST_TERM, _FIRST_DOUBT, _LEAST_DOUBT, _NOISE = 0.5, 0.25, 0.001, 0.01  # the last three are variances
+_FIRST_TERM, _FIRST_DOUBT, _LEAST_DOUBT, _NOISE = 0.3, 0.25, 0.001, 0.01  # the last three are variances
 _LEAST_LEFT = 0.1  # of a placement that is overdue
 
 Name: TypeAlias = tuple[str, int, str]  # a kernel, its work-items, and the hardware

@@ -112,6 +112,13 @@ class Job:
     launches: int = 0  # within its loops
     params: Mapping[str, int] = field(default_factory=dict)  # those that are whole numbers, and not worked out
 
+    settings: Mapping[str, str] = field(default_factory=dict)  # that overrode params
+
+    @property
+    def name(self) -> str:
+        """Its path, as text that any file can hold."""
+        return str(self.path).encode(errors="replace").decode()
+
     @property
     def files(self) -> list[Path]:
         """Its own, and those of its buffers."""

@@ -189,6 +189,8 @@ class _Reader:
         for name, values in entry.tune.items():
             if name in self.params or name in self.buffers:
                 raise InputError(f"tune: {name} is already a param, a buffer or a loop's index")
+            if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+                raise InputError(f"tune: a value of {name} is not finite")
             usual = [] if entry.defines.get(name) is None else [entry.defines[name]]
             tunable[name] = tuple(dict.fromkeys(cast(Define, as_define(v, self.params)) for v in (*usual, *values)))
         if math.prod(map(len, tunable.values())) > _MOST_VARIANTS:

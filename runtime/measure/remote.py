@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from runtime.errors import RunError, TandemError
 
+_LONGEST_S = 1e6  # that the system can be asked to wait
+
 
 class Lost(RunError):
     """The process crashed or took too long. The next call starts another."""
@@ -31,7 +33,7 @@ class Remote:
         process, pipe = self._running
         try:
             pipe.send((method, args))
-            if not pipe.poll(timeout_s):
+            if not pipe.poll(timeout_s and min(timeout_s, _LONGEST_S)):
                 self.stop()
                 raise Lost(f"it did not end within {timeout_s:.3g} s")
             answer = pipe.recv()

@@ -96,7 +96,7 @@ class Pipeline:
                 Stage(r.name, 0, last, whole_s(r)) for r in best.values() for _ in range(cores[r.pool] // r.cores)
             ]
             fps, slowest_s = sum(1 / copy.time for copy in copies), max(copy.time for copy in copies)
-            window = math.ceil(slowest_s * fps) + len(copies) - 1
+            window = round(slowest_s * fps) + 2 * (len(copies) - 1)  # so that a late frame idles no other station
             yield Arrangement("replicated", sorted(copies, key=lambda copy: copy.time), window, fps, window / fps)
         if all(any(each.times[layer] < math.inf for each in resources) for layer in range(last + 1)):
             bottleneck_s, _, stages = plan(resources, cores)

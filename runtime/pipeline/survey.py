@@ -19,7 +19,7 @@ from runtime.pipeline.stations import Station
 CPU = "cpu"
 HOPELESS = 8  # times slower than the best, and so of no help
 _MEMORY_BYTES_PER_S = 8e9
-_WARMUPS, _FEWEST_RUNS, _TIMING_S = 3, 3, 0.25
+_WARMUPS, _FEWEST_RUNS, _TIMING_S = 4, 3, 0.3
 
 Options = Mapping[str, Any]  # of a Runtime
 
@@ -73,7 +73,7 @@ class Survey:
                 laps = [lap for own in threads.map(_laps, stations, [together] * copies) for lap in own]
         except InputError:  # the driver cannot divide the CPU, or build a kernel
             return None
-        wall_s, *layers_s = map(statistics.mean, zip(*sorted(laps)[: 1 + len(laps) * 9 // 10], strict=True))
+        wall_s, *layers_s = map(statistics.mean, zip(*laps, strict=True))
         moving = {*self._inputs, *chain.written}
         sizes = [sum(chain.initial[name].nbytes for name in live & moving) for live in chain.live]
         cuts_s = [nbytes / _MEMORY_BYTES_PER_S + link.copy_s(nbytes, True, False) for nbytes in sizes]

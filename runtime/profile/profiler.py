@@ -10,7 +10,7 @@ from runtime.api.jobs import run_job
 from runtime.api.runtime import Runtime
 from runtime.api.selectors import DEFAULT, load_selector
 from runtime.api.setup import Setup
-from runtime.api.subjects import Subject, visit
+from runtime.api.subjects import Subject, job_digest, launch_digest, visit
 from runtime.devices.peaks import peaks
 from runtime.errors import InputError, located
 from runtime.job.model import Step
@@ -36,10 +36,11 @@ class Profiler:
         self._job, self._chosen = setup.job(), sizes is not None
         for name in selectors:
             load_selector(name, {})
-        for params in sizes or ():
-            setup.job(params)
-        self._sizes = [*(smaller_sizes(setup, self._job) if sizes is None else sizes), {}]
-        self._profile = Profile(job=str(self._job.path))
+        with located("--sizes"):
+            jobs = {job_digest(setup.job(params)): params for params in sizes or ()}
+        jobs.pop(job_digest(self._job), None)
+        self._sizes: list[Params] = [*(smaller_sizes(setup, self._job) if sizes is None else jobs.values()), {}]
+        self._profile = Profile(job=self._job.name, params=dict(setup.settings))
         self._entries: dict[tuple[str, str], Row] = {}  # at the job's own size, by entry and device
         self._done = 0
 
@@ -107,6 +108,7 @@ class Profiler:
                 statistics.mean(times), statistics.median(times), spread(times), kernel_s,
                 bool(step.tuned) or id in request.shape.tuning.found, describe_setting(step, request, id),
                 effort(step, request).rates(request.shape.items, kernel_s, device_peaks), list(times), list(kernels),
+                launch_digest(bound.job, step),
             )  # fmt: skip
             self._profile.rows.append(row)
             self._entries |= {} if params else {(step.entry, id): row}

@@ -23,6 +23,8 @@ def smaller_sizes(setup: Setup, job: Job) -> list[Params]:
 def listed_sizes(lists: Sequence[tuple[str, str]]) -> list[Params]:
     """From `n=1,2,3`. Several lists go side by side."""
     columns = {name: [value.strip() for value in values.split(",")] for name, values in lists}
+    if len(columns) < len(lists):
+        raise InputError("--sizes: give each param once, with its values as in n=16,32")
     if len({len(values) for values in columns.values()}) > 1:
         raise InputError("--sizes: each param needs the same number of values")
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

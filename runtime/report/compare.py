@@ -12,10 +12,10 @@ from runtime.measure.noise import LEAST_SAMPLES, is_faster
 from runtime.report.dumps import Profile
 from runtime.report.tables import Table, dimensions, milliseconds, notes
 
-# Repeats in one process are more alike than two processes are, by about this much.
-_MARGINS = {"kernel": 0.05, "run": 0.1, "makespan": 0.1}
+# Repeats in one process are more alike than two processes are, by about this share and this many seconds.
+_MARGINS = {"kernel": (0.05, 20e-6), "run": (0.1, 100e-6), "makespan": (0.1, 500e-6)}
 
-Key = tuple[str, str, str, str]  # what, where, its size, and which time
+Key = tuple[str, str, str, str, str]  # the launch's digest, what, where, its size, and which time
 
 
 class Change(Struct):
@@ -36,15 +36,16 @@ class Comparison(Struct):
 def compare(old: Profile, new: Profile) -> Comparison:
     before, after, changes = _samples(old), _samples(new), []
     for key in (key for key in before if key in after):
-        a, b, margin = before[key], after[key], _MARGINS[key[3]]
-        change = Change(*key, statistics.median(a), statistics.median(b), "within noise")
+        a, b, (share, least_s) = before[key], after[key], _MARGINS[key[-1]]
+        margin = share + least_s / min(map(statistics.median, (a, b)))
+        change = Change(*key[1:], statistics.median(a), statistics.median(b), "within noise")
         if min(len(a), len(b)) < LEAST_SAMPLES:
             change.verdict = "too few runs"
         elif is_faster(a, b, margin) or is_faster(b, a, margin):
             change.verdict = "faster" if change.new_s < change.old_s else "slower"
         changes.append(change)
     if not changes:
-        raise InputError("the two dumps have no kernel, device and size in common, and no selector")
+        raise InputError("the two dumps have no launch and device in common, and no selector")
     remarks = [
         f"{count} measurement(s) are in only one of the dumps" for count in [len(before.keys() ^ after)] if count
     ]
@@ -53,16 +54,16 @@ def compare(old: Profile, new: Profile) -> Comparison:
     )
     remarks += [f"{id} was {was[id]}, and is {now[id]}" for id in was if was[id] != now.get(id, was[id])]
     remarks += [f"the jobs differ: {old.job} and {new.job}"] if old.job != new.job else []
+    remarks += [f"--set differs: {old.params} and {new.params}"] if old.params != new.params else []
     return Comparison(changes, remarks)
 
 
 def _samples(profile: Profile) -> dict[Key, list[float]]:
-    found, seen = dict[Key, list[float]](), Counter[tuple[str, ...]]()
+    found = dict[Key, list[float]]()
     for row in profile.rows:
-        seen[case := (row.kernel, row.device, dimensions(row.size))] += 1
-        name = row.kernel if seen[case] == 1 else f"{row.kernel} ({seen[case]})"
-        found |= {(name, *case[1:], "run"): row.runs_s, (name, *case[1:], "kernel"): row.kernels_s}
-    return found | {(run.selector, "", "", "makespan"): run.makespans_s or [run.makespan_s] for run in profile.runs}
+        case = (row.launch, row.kernel, row.device, dimensions(row.size))
+        found |= {(*case, "run"): row.runs_s, (*case, "kernel"): row.kernels_s}
+    return found | {("", run.selector, "", "", "makespan"): run.makespans_s or [run.makespan_s] for run in profile.runs}
 
 
 def describe_comparison(comparison: Comparison) -> Iterator[Table | str]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, to_builtins
 
-from runtime.engine.history import Phase
+from runtime.engine.history import Moment, Phase
 from runtime.errors import InputError, located
 from runtime.files import read_text, replacing, to_json
 from runtime.job.decoding import convert, decode_json
@@ -43,8 +43,8 @@ class HistoryRow(Struct):
     device: str
     offset: tuple[int, ...]
     size: Sizes
-    start_s: float
-    end_s: float
+    start_s: Moment
+    end_s: Moment
     bytes_in: int
     bytes_out: int
     phases: dict[str, Phase]
@@ -67,6 +67,8 @@ class KernelRow(Struct):
 class Run(Struct, omit_defaults=True, kw_only=True):
     version: int
     job: str
+    params: dict[str, str] = {}  # from --set
+    recorded_s: Seconds | None = None  # up to when the history is complete, if it is not
     selector: str
     makespan_s: Seconds
     startup_s: float | None = None
@@ -102,6 +104,7 @@ class Row(Struct):
     rates: Rates
     runs_s: Annotated[list[Seconds], Meta(min_length=1)]
     kernels_s: Annotated[list[Seconds], Meta(min_length=1)]
+    launch: str = ""  # a digest of its sizes and arguments
     init_s: float | None = None
     init_cold_s: float | None = None
     warmup_s: float | None = None
@@ -120,6 +123,7 @@ class Sweep(Struct):
 class Profile(Struct, kw_only=True):
     version: int = VERSION
     job: str
+    params: dict[str, str] = {}
     startup_s: float | None = None
     startup_cold_s: float | None = None
     devices: list[DeviceRow] = []
@@ -130,7 +134,7 @@ class Profile(Struct, kw_only=True):
 
 
 def as_profile(run: Run) -> Profile:
-    return Profile(job=run.job, devices=run.devices, runs=[run])
+    return Profile(job=run.job, params=run.params, devices=run.devices, runs=[run])
 
 
 def is_dump(document: object) -> bool:
@@ -138,19 +142,25 @@ def is_dump(document: object) -> bool:
 
 
 def from_document(document: Any) -> Profile:
-    if not is_dump(document):
-        raise InputError("it is not a dump of `tandem profile` or `tandem run --profile`")
     if document.get("version") != VERSION:
         raise InputError(f"its format has version {document.get('version')!r}; this Tandem reads version {VERSION}")
     return as_profile(convert(document, Run)) if "history" in document else convert(document, Profile)
 
 
-def read_dump(path: Path) -> Profile:
+def dump_in(path: Path) -> Profile | None:
+    """None if the file is something else, such as a job."""
     if path.suffix.lower() == ".csv":
         raise InputError(f"{path} is for spreadsheets; give the .json dump beside it")
     text = read_text(path)
     with located(path):
-        return from_document(decode_json(text))
+        document = None if path.suffix.lower() == ".task" else decode_json(text)
+        return from_document(document) if is_dump(document) else None
+
+
+def read_dump(path: Path) -> Profile:
+    if not (profile := dump_in(path)):
+        raise InputError(f"{path} is not a dump of `tandem profile` or `tandem run --profile`")
+    return profile
 
 
 def latest_dumps(count: int) -> list[Path]:

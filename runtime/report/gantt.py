@@ -7,7 +7,7 @@ from runtime.report.charts import COLOURS
 from runtime.report.dumps import Run
 from runtime.report.timeline import Bar, critical_path, idle_spans, lanes
 
-STYLES = {"write": "#8fa9c4", "read": "#d9b382", "idle": "#ececec", "critical": "#c1121f"}
+STYLES = {"write": "#8fa9c4", "read": "#d9b382", "idle": "#e0e0e0", "critical": "#c1121f"}
 _HEIGHTS = {"critical": 8, "write": 11, "kernel": 22, "read": 11}
 _GAP, _DEVICE_GAP = 2, 10
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from runtime.report.dumps import Profile, Row
+from runtime.report.dumps import Profile, Row, Sweep
 from runtime.report.runs import RATES, RATES_LEGEND, devices_table, rate_cells, selectors_table
 from runtime.report.tables import Table, dimensions, duration, milliseconds, notes
 
@@ -29,7 +29,7 @@ def describe_profile(profile: Profile) -> Iterator[Table | str]:
 
 
 def launch_tables(profile: Profile) -> Iterator[Table]:
-    numeric: tuple[str, ...] = ("init", "cold", "warmup", "cold ", "run_avg", "median", "spread", "kernel ")
+    numeric: tuple[str, ...] = ("init", "init cold", "warmup", "warmup cold", "run_avg", "median", "spread", "kernel ")
     rows = [(row.task, row.kernel, row.device, *_times(row), _tuned(row)) for row in profile.rows if not row.params]
     yield Table(("#", "kernel", "device", *numeric, "tuned"), rows, ("#", *numeric), "Launches, in ms", _LEGEND)
 
@@ -39,7 +39,7 @@ def launch_tables(profile: Profile) -> Iterator[Table]:
             r.task,
             r.kernel,
             r.device,
-            dimensions(r.size),
+            _size(r),
             *map(milliseconds, (r.run_median_s, r.kernel_s)),
             *rate_cells(r.rates),
         )
@@ -50,11 +50,17 @@ def launch_tables(profile: Profile) -> Iterator[Table]:
 
     numeric = (*map(str, range(11)), "best class")
     rows = [
-        (each.task, each.kernel, dimensions(each.size), *map(milliseconds, each.classes_s), each.best_class)
+        (each.task, each.kernel, _size(each), *map(milliseconds, each.classes_s), each.best_class)
         for each in sorted(profile.classes, key=lambda sweep: (sweep.task, sweep.kernel))
     ]
     legend = "0 is all CPU and 10 all GPU. A split is named best only if it beats the whole launch by more than noise."
     yield Table(("#", "kernel", "size", *numeric), rows, ("#", "size", *numeric), "Partition classes, in ms", legend)
+
+
+def _size(row: Row | Sweep) -> str:
+    """With the param, if only one differs from the job's own."""
+    params = [f"{name}={value}" for name, value in row.params.items()]
+    return dimensions(row.size) + (f" ({params[0]})" if len(params) == 1 else "")
 
 
 def _times(row: Row) -> list[str]:
@@ -91,5 +97,5 @@ def describe_tuning(outcomes: "Sequence[Outcome]") -> Iterator[Table | str]:
     numeric = ("default ms", "tuned ms", "speed", "tried")
     yield Table(("#", "kernel", "device", *numeric, "choice"), rows, ("#", *numeric))
     if any(outcome.note.startswith("out of time") for outcome in outcomes):
-        remarks.append("the budget ran out; the same command goes on from here")
+        remarks.append("the budget ran out; the same command goes on from here, if --budget allows the next step")
     yield from notes(remarks)

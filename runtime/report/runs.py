@@ -10,9 +10,10 @@ from runtime.report.dumps import DeviceRow, HistoryRow, Run
 from runtime.report.tables import Table, duration, giga, milliseconds, percent
 
 _MOST_ROWS = 60
-RATES = ("GFLOP/s", "of peak", "GB/s", "of peak ")
+RATES = ("GFLOP/s", "FLOP share", "GB/s", "byte share")
 RATES_LEGEND = (
-    "Rates are over the kernel's own time, and peaks are measured. ~ marks operations estimated from the source. "
+    "Rates are over the kernel's own time, and shares are of the measured peaks. "
+    "~ marks operations estimated from the source. "
     "Bytes are the distinct ones read and written; data that fits in a cache can pass the peak."
 )
 
@@ -50,7 +51,9 @@ def describe_run(run: Run) -> Iterator[Table | str]:
         yield f"... and {len(by_task) - _MOST_ROWS} more; --json lists them all"
     yield from (kernels_table(run), "")
     for device in run.devices:
-        yield f"{device.id}: {device.name} ({device.driver}), busy {percent(device.busy_share)}"
+        yield f"{device.id}: {device.name} ({device.driver})" + (
+            "" if device.busy_share is None else f", busy {percent(device.busy_share)}"
+        )
     phases = {name: getattr(run, f"{name}_s") for name in ("startup", "analysis", "build", "data", "verify")}
     yield f"makespan {duration(run.makespan_s)} with {run.selector}"
     yield "beside it: " + ", ".join(f"{name} {duration(each)}" for name, each in phases.items() if each is not None)

@@ -33,10 +33,12 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False) 
             notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
     used, spans = {row.device for row in history if measured}, busy_spans(history)
     devices = [describe_device(device, peaks(device) if device.id in used else None) for device in rt.hardware]
-    for device in devices:
-        device.busy_share = sum(end - start for start, end in spans.get(device.id, ())) / seconds["makespan"]
+    untimed, until_s = {row.device for row in history if not row.phases}, result.recorded_s or seconds["makespan"]
+    for device in (device for device in devices if device.id not in untimed):
+        device.busy_share = sum(end - start for start, end in spans.get(device.id, ()) if start < until_s) / until_s
     run = Run(
-        version=VERSION, job=str(job.path), selector=rt.selector, devices=devices, history=history,
+        version=VERSION, job=job.name, params=dict(job.settings), recorded_s=result.recorded_s,
+        selector=rt.selector, devices=devices, history=history,
         follows=result.follows, notes=list(dict.fromkeys(notes)), makespan_s=seconds["makespan"],
         startup_s=seconds.get("startup"), analysis_s=seconds["analysis"], build_s=seconds["build"],
         data_s=seconds["data"], verify_s=seconds.get("verify"),
@@ -60,29 +62,37 @@ def describe_setting(step: Step, request: Request, device: str) -> str:
 
 def effort(step: Step, request: Request) -> Effort:
     layout, items = request.launch.layout, request.shape.items
-    flops = layout.footprint.flops if step.flops is None else step.flops / items
+    flops = layout.footprint.flops if step.flops is None else step.flops / math.prod(step.size)
     doubles = any(param.type.dtype == "f8" for param in layout.summary.params if param.kind == "global")
     nbytes = request.shape.touched_bytes + sum(image.nbytes for image in request.launch.images.values())
     return Effort(flops, step.flops is None, doubles, nbytes / items)
 
 
 def _kernels(result: JobResult, peaks: dict[str, Peaks]) -> Iterator[KernelRow]:
-    """Of a loop whose launches differ, the first and the last stand for all."""
-    samples, timed = defaultdict(list), defaultdict(list)
-    for task, step, request in result.launches if peaks else ():
-        samples[task, step.name].append((step, request))
-    for record in result.history if peaks else ():
-        if "kernel" in record.phases:
-            timed[record.task, record.kernel, record.device].append(record)
-    for (task, name, device), records in sorted(timed.items()):
-        first, *others = efforts = [effort(*sample) for sample in samples[task, name]]
-        if any(other != first for other in others):
-            counts = [each.flops for each in efforts if each.flops is not None]
-            flops = sum(counts) / len(counts) if len(counts) == len(efforts) else None
-            first = Effort(flops, True, first.doubles, sum(each.nbytes for each in efforts) / len(efforts))
-        kernel_s = max(1e-9, sum(record.phases["kernel"].busy_s for record in records))
-        rates = first.rates(sum(math.prod(record.size) for record in records), kernel_s, peaks[device])
-        yield KernelRow(task, name, device, kernel_s, describe_setting(*samples[task, name][0], device), rates)
+    """In a loop, the source's figures are those of the first launch or the last, whichever is nearer in size."""
+    samples: dict[str, list[tuple[Step, Request]]] = defaultdict(list)
+    for _, step, request in result.launches if peaks else ():
+        samples[step.entry].append((step, request))
+    totals: dict[tuple[int, str, str], list[tuple[Effort, float, float]]] = defaultdict(list)
+    efforts, settings = dict[int, Effort](), dict[tuple[int, str, str], str]()
+    for record, step in zip(result.history, result.steps, strict=True) if peaks else ():
+        if "kernel" not in record.phases:
+            continue
+        items, key = math.prod(step.size), (record.task, record.kernel, record.device)
+        if key not in settings or id(step) not in efforts:
+            _, request = min(samples[step.entry], key=lambda sample: abs(sample[1].shape.items - items))
+            efforts[id(step)] = effort(step, request)
+            settings[key] = settings.get(key) or describe_setting(step, request, record.device)
+        totals[key].append((efforts[id(step)], math.prod(record.size), record.phases["kernel"].busy_s))
+    for key, chunks in sorted(totals.items()):
+        known = all(each.flops is not None for each, _, _ in chunks)
+        flops = sum((each.flops or 0) * items for each, items, _ in chunks) if known else None
+        nbytes, kernel_s = (
+            sum(each.nbytes * items for each, items, _ in chunks),
+            max(1e-9, sum(chunk[2] for chunk in chunks)),
+        )
+        total = Effort(flops, any(each.estimated for each, _, _ in chunks), chunks[0][0].doubles, nbytes)
+        yield KernelRow(*key, kernel_s, settings[key], total.rates(1, kernel_s, peaks[key[2]]))
 
 
 def _row(record: ChunkRecord) -> HistoryRow:

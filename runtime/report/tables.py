@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from rich.console import Console
 
+_WIDE, _FOLDED = 200, 7
+
 
 class Table(NamedTuple):
     headers: Sequence[str]
@@ -15,13 +17,13 @@ class Table(NamedTuple):
     legend: str = ""
 
 
-def plain_console() -> "Console":
+def plain_console(width: int | None = None) -> "Console":
     """Names come from users' files, so nothing in them is markup. A pipe gets unwrapped lines."""
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 200
+    if width or not console.is_terminal:
+        console.width = width or _WIDE
     return console
 
 
@@ -41,7 +43,8 @@ def show(*parts: Table | str) -> None:
                 grid.add_row(*map(str, row))
             if part.title:
                 console.print(f"\n{part.title}", style="bold")
-            console.print(grid, soft_wrap=False)
+            # Folding many columns into a narrow terminal would break numbers across lines.
+            (plain_console(_WIDE) if len(part.headers) > _FOLDED else console).print(grid, soft_wrap=False)
             if part.legend:
                 console.print(part.legend, style="dim", soft_wrap=False, width=min(console.width, 120))
 
@@ -55,7 +58,11 @@ def duration(seconds: float) -> str:
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else f"{seconds * 1e3:.{3 if seconds < 1e-3 else 2 if seconds < 0.1 else 0}f}"
+    return (
+        ""
+        if seconds is None
+        else f"{seconds * 1e3:.{4 if seconds < 1e-5 else 3 if seconds < 1e-3 else 2 if seconds < 0.1 else 0}f}"
+    )
 
 
 def percent(share: float | None) -> str:

@@ -49,7 +49,7 @@ def busy_spans(history: Sequence[HistoryRow]) -> dict[str, list[Span]]:
 def idle_spans(run: Run) -> dict[str, list[Span]]:
     busy, idle = busy_spans(run.history), {}
     for device in run.devices:
-        edges = [0, *(edge for span in busy[device.id] for edge in span), run.makespan_s]
+        edges = [0, *(edge for span in busy[device.id] for edge in span), run.recorded_s or run.makespan_s]
         idle[device.id] = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
     return idle
 

@@ -21,6 +21,7 @@ def _events(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
             process += 1
             name = f"{run.selector}: {device.id} ({device.name})"
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
+            yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": process}}
             for lane in (lane for lane in all_lanes if lane.device == device.id):
                 thread += 1
                 where = {"pid": process, "tid": 1000 + thread}

@@ -13,6 +13,7 @@ from schedulers.orders import Fcfs
 from schedulers.serving import Answer, Claim, Serving
 
 _SOLO_RUNS, _PAIR_RUNS, _MOST_PAIRS, _GROUPS = 5, 3, 100, 30
+_ATTEMPTS = 16
 _NEAR = 1.2  # to the time that a job is sized for
 
 
@@ -26,11 +27,13 @@ class Together(Headroom):
     def fits(self, view: View, group: Sequence[Claim], claim: Claim, leads: bool) -> bool:
         return True
 
-    def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
-        if len(claims) == self._count and not self.predicted_s:
-            passed_s = view.now_s - min(claim.request.arrival_s for claim in claims)
-            self.predicted_s = passed_s + max(ends_s(view, claims[0].device, [claim.tasks for claim in claims]))
-        return super().choose(view, claims)
+    def __call__(self, view: View) -> list[Answer]:
+        if len(view.requests) == self._count and not self.predicted_s:
+            claims = self.claims(view)
+            groups = [[each for each in claims if each.device.hardware == one.device.hardware] for one in claims]
+            left_s = max(max(ends_s(view, group[0].device, [each.tasks for each in group])) for group in groups)
+            self.predicted_s = view.now_s - claims[0].request.arrival_s + left_s
+        return super().__call__(view)
 
 
 class Switch:
@@ -46,22 +49,28 @@ class Switch:
         return self.policy(view)
 
 
-def solo_s(server: Server, switch: Switch, job: int, runs: int = _SOLO_RUNS) -> float:
+def solo_times(server: Server, switch: Switch, job: int) -> list[float]:
+    """The first two runs may compile, and settle the slicing."""
     switch.policy = Fcfs(switch.slice_s)
-    return statistics.median([server.play([Due(0, job)])[0] or 0 for _ in range(2 + runs)][2:])
+    return [server.play([Due(0, job)])[0] or 0 for _ in range(2 + _SOLO_RUNS)][2:]
 
 
 def add_sized(server: Server, switch: Switch, number: int, sized: Callable[[float], Job], wanted_s: float) -> float:
     """Add the job at the scale of work at which it takes about that long. Returns the scale."""
-    scale = 1.0
-    for attempt in range(8):
+    scale, low, high = 1.0, 1.0, 0.0
+    for attempt in range(_ATTEMPTS):
         server.add(sized(scale))
-        if 1 / _NEAR < (ratio := wanted_s / solo_s(server, switch, number, 1)) < _NEAR or attempt == 7:
+        if (
+            1 / _NEAR < (ratio := wanted_s / min(solo_times(server, switch, number))) < _NEAR
+            or attempt == _ATTEMPTS - 1
+        ):
             break
         if ratio < 1 and scale == 1:
             break
         server.remove()
-        scale = max(1, scale * min(ratio**1.2 if ratio < 3 else ratio**2, 16))
+        # The time is not in proportion to the work, so first overshoot, and then bisect.
+        low, high = (scale, high) if ratio > 1 else (low, scale)
+        scale = (low * high) ** 0.5 if high else scale * (min(ratio**2, 8) if ratio > 3 else 1.2 * ratio)
     return scale
 
 
@@ -80,7 +89,7 @@ def learn_sharing(server: Server, switch: Switch, jobs: int, queue: int) -> floa
 def _errors(server: Server, switch: Switch, groups: Sequence[Sequence[int]]) -> Iterator[float]:
     for group in groups:
         predicted_s, measured_s = _together(server, switch, group)
-        if predicted_s:  # not if they went to different hardware, or one ended before the last arrived
+        if predicted_s:  # not if one ended before the last arrived
             yield abs(predicted_s / measured_s - 1)
 
 

@@ -1,5 +1,6 @@
 """Calibrates a machine, then plays the same arrivals under each policy."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,11 +33,11 @@ class Sizing(NamedTuple):
 
 # Bound by computing, in a graph, too narrow for a large GPU, uneven, and bound by copies.
 MIX = {
-    "matmul": Sizing("n", 64, 16, 3, 0.016),
-    "attention": Sizing("tokens", 16, 16, 2, 0.012),
-    "nbody": Sizing("n", 256, 256, 2, 0.008),
-    "mandelbrot": Sizing("n", 64, 16, 2, 0.006),
-    "options": Sizing("n", 4096, 4096, 1, 0.006),
+    "matmul": Sizing("n", 64, 16, 3, 0.024),
+    "attention": Sizing("tokens", 16, 16, 2, 0.02),
+    "nbody": Sizing("n", 256, 256, 2, 0.012),
+    "mandelbrot": Sizing("n", 64, 16, 2, 0.008),
+    "options": Sizing("n", 16384, 4096, 1, 0.008),
 }
 
 
@@ -96,11 +97,11 @@ class Comparison:
                 params = sizing.params(calibration.add_sized(server, switch, number, sized, sizing.solo_s))
             else:
                 server.add(setup.job())
-            calibration.solo_s(server, switch, number)
+                calibration.solo_times(server, switch, number)
             report.jobs.append(JobRow(name, params, 0, 0))
         report.corun_error = calibration.learn_sharing(server, switch, len(jobs), self.queue)
         for number, row in enumerate(report.jobs):
-            row.solo_s = calibration.solo_s(server, switch, number)
+            row.solo_s = statistics.median(calibration.solo_times(server, switch, number))
             row.target_s = target.amount * (row.solo_s if target.relative else 1)
         report.capacity_per_s = calibration.capacity(server, switch, len(jobs), self.queue)
 

@@ -56,7 +56,6 @@ class RealServer:
             while len(free) < min(self._queue, sum(due.job == number for due in arrivals)):
                 free.append(chain.stretch(self._rt, 0, len(chain.steps) - 1, chain.initial.keys() - chain.blank))
         counts = [len(free) for _, free in self._jobs]
-        gc.collect()
         gc.freeze()  # a full collection takes longer than most targets
         try:
             start_s = time.perf_counter() + 0.002

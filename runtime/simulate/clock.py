@@ -22,7 +22,8 @@ class _Lane:
 
     now_s: float = 0
     rate: float = 1
-    queue: deque[tuple[float, Placement, float]] = field(default_factory=deque)  # when each ends, and its fill
+    # When each ends, and the shares that it needs of the compute units and of the bus in each direction.
+    queue: deque[tuple[float, Placement, list[float]]] = field(default_factory=deque)
 
 
 class Clock:
@@ -90,16 +91,19 @@ class Clock:
     def _start(self, placement: Placement) -> None:
         task, device, (work, fill) = placement.task, placement.device.id, self._works[placement.task.id]
         shares = (placement.start / task.groups, placement.stop / task.groups)
+        cost = self._truth.cost(work, device, *shares) if device in self._lanes else None
         due_s = self._truth.book(work, device, *shares, self._own_s(device))
-        if device in self._lanes:
-            self._lanes[device].queue.append((due_s, placement, fill))
+        if cost:
+            longest_s = max(cost.kernel_s, cost.up_s, cost.down_s)
+            needs = [each / longest_s for each in (fill * cost.kernel_s, cost.up_s, cost.down_s)]
+            self._lanes[device].queue.append((due_s, placement, needs))
         else:
             self._push(due_s, ChunkDone(placement))
 
     def _next(self, until_s: float) -> Event | None:
-        """Kernels on one GPU slow each other down evenly, once together they would more than fill it."""
+        """Chunks on one GPU slow each other down evenly, once together they need more of anything than it has."""
         for siblings in self._siblings:
-            rate = 1 / max(1, sum(lane.queue[0][2] for lane in siblings if lane.queue))
+            rate = 1 / max([1, *map(sum, zip(*(lane.queue[0][2] for lane in siblings if lane.queue), strict=True))])
             for lane in siblings:
                 lane.rate = rate
         ends = [

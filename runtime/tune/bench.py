@@ -1,23 +1,27 @@
 """Runs and checks candidates. It lives in a process of its own, because a candidate may crash or never end."""
 
 import random
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from itertools import product
 
+from runtime.access.directives import code_only, directives
 from runtime.access.grid import Grid
 from runtime.api.bound_job import BoundJob
+from runtime.api.jobs import JobResult, run_job
 from runtime.api.request import Request
 from runtime.api.setup import Setup
-from runtime.api.subjects import launch_digest, subjects, visit
+from runtime.api.subjects import job_digest, subjects, tuning_digest, visit
 from runtime.api.verify import compare
 from runtime.devices.device import Device
 from runtime.devices.execute import DEVICE_ERRORS
 from runtime.devices.rig import Rig
-from runtime.errors import InputError, located
-from runtime.job.model import Defines, Step
+from runtime.errors import InputError, TandemError, located
+from runtime.job.model import Defines, Loop, Step
 from runtime.plan.calls import DEFAULT
+from runtime.tune.defines import Choice, redefined
 from runtime.tune.results import Candidate, Result, Trial
 from runtime.tune.space import FACTORS, Point, Target, points
 
@@ -33,10 +37,15 @@ class Bench:
         self._devices = {device.id: device for device in self._rt.hardware}
         with located(job.path):
             self._bound = BoundJob(self._rt, job, copies=4)
-            self._subjects = subjects(self._bound)
-        self._visits, self._at = visit(self._rt, self._bound, setup.seed), -1
+            self._subjects = subjects(self._bound, tuning=True)
+        self._visits, self._at = visit(self._rt, self._bound, setup.seed, tuning=True), -1
+        self._seed, self._of_job = setup.seed, job_digest(job)
         self._named = self._bound.arrays
         self._rigs: dict[str, Rig] = {}
+        self._wholes: dict[
+            str, JobResult
+        ] = {}  # by device: the job's result, if the launch has defines and is in a loop
+        self._confirmed: set[tuple[str, Defines]] = set()
 
     def targets(self) -> list[Target]:
         """Like devices are tuned once."""
@@ -55,7 +64,7 @@ class Bench:
         return sorted(found, key=lambda target: (target.subject, target.estimate_s))
 
     def _result(self, step: Step, request: Request, device: Device) -> Result:
-        layout, digest = request.launch.layout, launch_digest(self._bound.job, step)
+        layout, digest = request.launch.layout, tuning_digest(self._bound.job, step, self._of_job)
         size = (layout.grid.size, layout.footprint.operations)
         return Result(step.name, request.shape.costs.key, device.model, device.driver, digest, *size)
 
@@ -64,6 +73,8 @@ class Bench:
         layout, space = request.launch.layout, list[Point]()
         if any(layout.summary.writes(index) for index in request.launch.images):
             return [], "it writes an image"
+        with located(self._bound.job.path), located(step.place):
+            _check_tunable(step, request.launch.source.text)
         factors = [step.coarsen[device.info.kind]] if device.info.kind in step.coarsen else FACTORS
         for values in product(*step.tunable.values()):
             chosen = dict(zip(step.tunable, values, strict=True))
@@ -81,10 +92,13 @@ class Bench:
     def _request(self, step: Step, defines: Defines) -> Request:
         return self._bound.request(step.with_defines(defines), self._named)
 
-    def prepare(self, subject: int, device: str) -> None:
-        """Run the job up to the launch, and the launch as it stands, for the result that candidates must give."""
+    def prepare(self, subject: int, device: str) -> float:
+        """Run the job up to the launch, and the launch as it stands, for the result that candidates must give.
+
+        Returns what a trial may spend on running the whole job.
+        """
         while self._at < subject:
-            self._rigs.clear()
+            self._rigs, self._wholes, self._confirmed = {}, {}, set()
             with located(self._bound.job.path):
                 (_, self._named), self._at = next(self._visits), self._at + 1
         if device not in self._rigs:
@@ -95,6 +109,13 @@ class Bench:
             except DEVICE_ERRORS as error:
                 raise InputError(_brief(error)) from None
             self._rigs[device] = rig
+            if step.tunable and isinstance(self._bound.job.steps[self._subjects[subject].task], Loop):
+                self._wholes[device] = self._whole_job(device, ())
+        return sum(self._wholes[device].seconds.values()) if device in self._wholes else 0
+
+    def _whole_job(self, device: str, defines: Defines) -> JobResult:
+        job = redefined(self._bound.job, {self._subjects[self._at].step.entry: Choice(defines, device)})
+        return run_job(self._rt, job, self._seed)
 
     def _load(self, device: str, candidate: Candidate) -> Callable[[], float]:
         request = self._request(self._subjects[self._at].step, candidate.defines)
@@ -117,20 +138,26 @@ class Bench:
         try:
             self._rigs[device].reset()
             first_s = run()
-            if problem := self._mismatch(device):
+            if problem := self._mismatch(device, candidate.defines):
                 return Trial(candidate, problem=f"its output is wrong: {problem}"), True
             if not (default and default.seconds):
                 return Trial(candidate, statistics.median(run() for _ in range(_FEWEST_RUNS))), False
             ratio = _ratio(run, first_s, self._load(device, default.candidate), _HOPELESS * best_s / default.seconds)
             return Trial(candidate, default.seconds * ratio), False
-        except DEVICE_ERRORS as error:
+        except (TandemError, *DEVICE_ERRORS) as error:
             return Trial(candidate, problem=_brief(error)), "NDRangeKernel" not in str(error)
 
-    def _mismatch(self, device: str) -> str:
+    def _mismatch(self, device: str, defines: Defines) -> str:
+        """A loop's first launch may meet only zeros, so there the job's outputs must match too."""
         for name, array in self._named.items():
             pair = self._rigs[device].difference(array)
             if pair and not (found := compare(self._bound.buffers[name], *pair)).passed:
                 return found.example
+        if defines and device in self._wholes and (device, defines) not in self._confirmed:
+            for name, array in self._whole_job(device, defines).outputs.items():
+                if not (found := compare(self._bound.buffers[name], array, self._wholes[device].outputs[name])).passed:
+                    return f"after the loop, {found.example}"
+            self._confirmed.add((device, defines))
         return ""
 
     def race(self, device: str, candidates: Sequence[Candidate], rounds: range, seconds: float) -> list[list[float]]:
@@ -142,14 +169,14 @@ class Bench:
                 own.append(run())
         return times
 
-    def adopt(self, device: str, result: Result) -> str:
-        """Teach the cost model. Returns the digest of the source with the best defines."""
+    def adopt(self, device: str, result: Result) -> tuple[str, tuple[int, ...], int]:
+        """Teach the cost model. Returns the result's `variant`."""
         step = self._subjects[self._at].step
         request, costs = self._request(step, result.best.defines), self._rt.launcher.common.costs
         for _ in range(_FEWEST_RUNS):
             request.shape.timing.observe(device, request.shape.items, False, result.best_s, 0)
         costs.save()
-        return request.shape.costs.key
+        return request.shape.costs.key, request.launch.layout.grid.size, request.launch.layout.footprint.operations
 
 
 def _ratio(run: Callable[[], float], first_s: float, rival: Callable[[], float], hopeless: float) -> float:
@@ -160,6 +187,17 @@ def _ratio(run: Callable[[], float], first_s: float, rival: Callable[[], float],
     while len(laps) < _FEWEST_RUNS or (len(laps) < _MOST_RUNS and sum(map(sum, laps)) < _RUNS_S):
         laps.append((run(), rival()))
     return statistics.median(own_s / rival_s for own_s, rival_s in laps)
+
+
+def _check_tunable(step: Step, text: str) -> None:
+    """The first to define each name is the job."""
+    found = directives(code_only(text))
+    for name in step.tunable:
+        about = [
+            each for each in found if name in re.findall(r"\w+", each.rest)[: 1 if each.name == "define" else None]
+        ]
+        if [each.name for each in about[:2]] == ["define", "define"]:
+            raise InputError(f"the source defines {name} too; put that under #ifndef {name}")
 
 
 def _order(value: object) -> tuple[bool, object]:

@@ -1,32 +1,52 @@
-"""Gives a job's entries their tuned defines. Those are not proven, only checked, so the launch must be the same."""
+"""Gives a job's entries their tuned defines."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from runtime.access.source import load_source
 from runtime.api.runtime import Runtime
-from runtime.api.subjects import launch_digest
+from runtime.api.subjects import job_digest, tuning_digest
 from runtime.errors import located
-from runtime.job.model import BufferName, Job, Loop, Step
+from runtime.job.loops import job_samples
+from runtime.job.model import BufferName, Defines, Job, Loop, Step
 from runtime.measure.costs import kernel_key
 
 
-def with_tuned_defines(rt: Runtime, job: Job) -> Job:
-    def tuned(entry: Any) -> Any:
+class Choice(NamedTuple):
+    defines: Defines
+    device: str | None
+
+
+def redefined(job: Job, choices: Mapping[str, Choice]) -> Job:
+    """`choices` are by entry."""
+
+    def changed(entry: Any) -> Any:
         if isinstance(entry, Loop):
-            return replace(entry, body=tuple(map(tuned, entry.body)))
-        if not (isinstance(entry, Step) and entry.tunable):
+            return replace(entry, body=tuple(map(changed, entry.body)))
+        if not isinstance(entry, Step):
+            return lambda indices: changed(entry(indices))
+        if not (choice := choices.get(entry.entry)):
             return entry
-        with located(entry.place):
-            return _tuned(rt, job, entry)
+        return replace(entry.with_defines(choice.defines), tuned=choice.defines, device=choice.device)
 
-    return replace(job, steps=tuple(map(tuned, job.steps)))
+    return replace(job, steps=tuple(map(changed, job.steps))) if choices else job
 
 
-def _tuned(rt: Runtime, job: Job, step: Step) -> Step:
-    """The defines of the device that should end first. If they have not passed on another, the launch stays off it."""
+def with_tuned_defines(rt: Runtime, job: Job) -> Job:
+    firsts = {step.entry: step for _, step in reversed(job_samples(job.steps)) if step.tunable}
+    of_job, choices = job_digest(job) if firsts else "", {}
+    for entry, step in firsts.items():
+        with located(step.place):
+            if choice := _choice(rt, job, step, tuning_digest(job, step, of_job)):
+                choices[entry] = choice
+    return redefined(job, choices)
+
+
+def _choice(rt: Runtime, job: Job, step: Step, digest: str) -> Choice | None:
+    """The defines of the device that should end first, which gets the launch if they have not passed on all."""
     source, common = load_source(step.source, step.defines, step.options), rt.launcher.common
-    key, digest = kernel_key(source.text, source.options, step.name), launch_digest(job, step)
+    key = kernel_key(source.text, source.options, step.name)
     able = [device for device in rt.hardware if not step.device or device.matches(step.device.lower())]
     found = {
         device: result
@@ -35,18 +55,15 @@ def _tuned(rt: Runtime, job: Job, step: Step) -> Step:
         if result.launch == digest and result.default_s
     }
     if not found or len(found) < len(able):
-        return step
+        return None
     args = step.args if isinstance(step.args, tuple) else step.args.values()
     nbytes = sum(job.buffers[arg.name].nbytes for arg in args if isinstance(arg, BufferName))
-    first = min(
-        able, key=lambda device: found[device].best_s + common.costs.links[device.id].copy_s(nbytes, True, False)
-    )
+    first = min(able, key=lambda each: found[each].best_s + common.costs.links[each.id].copy_s(nbytes, True, False))
     defines = found[first].best.defines
     if not defines or any(value not in step.tunable.get(name, ()) for name, value in defines):
-        return step
+        return None
     passed = [any(each.seconds and each.candidate.defines == defines for each in found[d].trials) for d in able]
-    variant = step.with_defines(defines)
     for result in found.values():
         if result.best.defines == defines:
-            common.library.add_variant(result, variant.size)
-    return replace(variant, tuned=defines, device=step.device if all(passed) else first.id)
+            common.library.add_variant(result)
+    return Choice(defines, step.device if all(passed) else first.id)

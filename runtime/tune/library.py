@@ -37,11 +37,14 @@ class Library:
         found = [each for each in (*own, *self._shipped) if (each.source, each.device) == (source, device.model)]
         return found + self._variants.get((source, device.model), [])
 
-    def add_variant(self, result: Result, size: tuple[int, ...]) -> None:
-        """A launch of this size is about to have the result's defines, and so another source."""
-        variant = replace(result, source=result.variant, size=size, best=replace(result.best, defines=()), trials=[])
-        if variant not in (known := self._variants.setdefault((result.variant, result.device), [])):
-            known.append(variant)
+    def add_variant(self, result: Result) -> None:
+        """A launch is about to have the result's defines, and so another source."""
+        if result.variant:
+            source, size, operations = result.variant
+            best = replace(result.best, defines=())
+            variant = replace(result, source=source, size=size, operations=operations, best=best, trials=[])
+            if variant not in (known := self._variants.setdefault((source, result.device), [])):
+                known.append(variant)
 
     def keep(self, result: Result) -> None:
         known = self._results.setdefault(result.source, [])

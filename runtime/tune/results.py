@@ -58,7 +58,9 @@ class Result(Struct):
     default_s: float = 0
     finished: bool = False
     trials: list[Trial] = []
-    variant: str = ""  # the digest of the source with the best defines
+    variant: tuple[str, tuple[_Positive, ...], _Positive] | None = (
+        None  # source, size and operations with the best defines
+    )
 
     @property
     def identity(self) -> tuple[str, ...]:

@@ -19,7 +19,9 @@ from runtime.tune.search import next_candidate, usual_trials
 from runtime.tune.space import Target
 
 _BUILD_S, _PATIENCE = 10, 50  # a trial is stopped after this long, and this many of the default's runs
-_LEAST_RUNS = 8  # of the default, that the budget must have room for
+_TRIAL_RUNS = 7  # of the default, that a trial takes
+_GRACE_S = 2  # past the budget, for a last race
+_OUT_OF_TIME = "out of time"
 _FINALISTS, _ROUNDS, _RACE_S = 4, range(7, 31), 0.4
 _CLOSE, _MARGIN = 1.15, 0.02  # of the best, to be a finalist; and what a winner must gain on the default
 
@@ -72,13 +74,15 @@ class Session:
         size, result = len(outcome.target.space), outcome.result
         return size > 1 and (not result.finished or len(result.trials) < min(size, self._quota(size)))
 
-    def _prepare(self, target: Target) -> None:
-        self._remote.call("prepare", target.subject, target.device, timeout_s=max(0, self._left_s) + _BUILD_S)
-
     def _call(self, outcome: Outcome, method: str, *args: object, runs: int = 1) -> Any:
-        default_s = outcome.result.trials and outcome.result.trials[0].seconds
-        timeout_s = _BUILD_S + (_PATIENCE * runs * default_s if default_s else max(0, self._left_s))
-        return self._remote.call(method, outcome.target.device, *args, timeout_s=timeout_s)
+        """Raises InputError if it cannot even get as far as the launch."""
+        target, trials, spare_s = outcome.target, outcome.result.trials, max(0, self._left_s)
+        try:
+            job_s = self._remote.call("prepare", target.subject, target.device, timeout_s=spare_s + _BUILD_S)
+        except Lost as error:
+            raise InputError(str(error)) from None
+        patience_s = _PATIENCE * (runs * _seconds(trials[0]) + job_s) if trials else spare_s
+        return self._remote.call(method, target.device, *args, timeout_s=_BUILD_S + patience_s)
 
     def _tune(self, outcome: Outcome) -> None:
         target, result = outcome.target, outcome.result
@@ -86,25 +90,30 @@ class Session:
             outcome.note = "" if len(target.space) > 1 else f"nothing to try: {target.fixed or 'it is too small'}"
             return
         end_s, self._left = time.perf_counter() + self._left_s / self._left, self._left - 1
-        if self._left_s < _LEAST_RUNS * target.estimate_s:
-            outcome.note = f"out of time; one run takes about {target.estimate_s:.2g} s"
-            return
-        quota, result.finished = self._quota(len(target.space)), False
+        quota, before = self._quota(len(target.space)), len(result.trials)
         try:
             while len(result.trials) < quota and (candidate := next_candidate(target.space, result.trials)):
-                if result.trials and time.perf_counter() + _ROUNDS.start * 3 * _least_s(result.trials) > end_s:
-                    outcome.note = "out of time"
+                # Its first trial may take more than its share, or resuming might never get anywhere.
+                if not self._has_time(outcome, _TRIAL_RUNS, end_s if len(result.trials) > before else self._end_s):
                     break
+                result.finished = False
                 self._try(outcome, candidate)
                 if not result.trials[0].seconds:
                     raise InputError(result.trials.pop().problem)
-            self._decide(outcome)
+            if result.trials and not result.finished:
+                self._decide(outcome)
         except (InputError, Lost) as error:
-            outcome.note = f"it cannot be timed: {error}"
+            outcome.note = f"it cannot be timed: {error}" if self._left_s > 0 else _OUT_OF_TIME
+
+    def _has_time(self, outcome: Outcome, runs: int, end_s: float) -> bool:
+        trials = outcome.result.trials
+        needed_s = runs * (_seconds(trials[0]) if trials else outcome.target.estimate_s)
+        if not (enough := time.perf_counter() + needed_s < end_s):
+            outcome.note = _OUT_OF_TIME + (f"; the next step needs {needed_s:.0f} s" if needed_s > 1 else "")
+        return enough
 
     def _try(self, outcome: Outcome, candidate: Candidate) -> None:
         result = outcome.result
-        self._prepare(outcome.target)
         try:
             trial, spoiled = self._call(
                 outcome, "trial", candidate, next(iter(result.trials), None), _least_s(result.trials)
@@ -124,8 +133,11 @@ class Session:
         close = sorted((each for each in others if _seconds(each) < _CLOSE * least_s), key=_seconds)
         runners = list(dict.fromkeys([default.candidate, *(each.candidate for each in close[:_FINALISTS])]))
         runners += [result.best] if result.default_s and result.best not in runners else []
-        self._prepare(outcome.target)
-        times = self._call(outcome, "race", runners, _ROUNDS, _RACE_S, runs=len(runners) * _ROUNDS.start)
+        times, runs = [[_seconds(default)]], len(runners) * _ROUNDS.start
+        if runners[1:]:
+            if not self._has_time(outcome, runs, max(self._end_s, time.perf_counter() + _GRACE_S)):
+                return
+            times = self._call(outcome, "race", runners, _ROUNDS, _RACE_S, runs=runs)
         medians = list(map(statistics.median, times))
         winners = [index for index, each in enumerate(times) if is_faster(each, times[0], _MARGIN)]
         best = min(winners, key=medians.__getitem__, default=0)

@@ -124,12 +124,12 @@ canvases.forEach((canvas, index) => {
     tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20)}px`;
     tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
   });
-  canvas.addEventListener("keydown", (event) => {
-    const factor = { "+": 0.5, "=": 0.5, "-": 2, 0: 0 }[event.key], shift = { ArrowLeft: -0.2, ArrowRight: 0.2 }[event.key];
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (factor !== undefined) zoom(factor);
-    if (shift) show(from + shift * span);
-  });
+});
+addEventListener("keydown", (event) => {
+  const factor = { "+": 0.5, "=": 0.5, "-": 2, 0: 0 }[event.key], shift = { ArrowLeft: -0.2, ArrowRight: 0.2 }[event.key];
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (factor !== undefined) zoom(factor);
+  if (shift) show(from + shift * span);
 });
 for (const button of document.querySelectorAll("button")) button.addEventListener("click", () => zoom(Number(button.dataset.zoom)));
 addEventListener("resize", drawAll);
