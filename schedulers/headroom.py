@@ -9,7 +9,9 @@ from itertools import accumulate
 from schedulers.contract import Device, Request, Task, View
 from schedulers.serving import Claim, Serving
 
-_CAUTION = 1.05  # of a predicted time
+_CAUTION = 1.03  # of a predicted time alone
+_DOUBT = 0.2  # of the time that running side by side adds
+_CLEARLY = 0.9
 
 Remaining = Sequence[tuple[Task, float]]
 
@@ -23,19 +25,20 @@ class Headroom(Serving):
 
     def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
         lanes = [device for device in view.devices if device.hardware == claims[0].device.hardware]
-        # These have been given more than a few slices, which runs on whatever is decided.
-        running = [
-            each for each in claims if view.begun(each.request) and view.queued_s(each.device) > 3 * self._slice_s
-        ]
+        running = [each for each in claims if view.begun(each.request) and view.queued(each.device)]
         group: list[Claim] = []
         for claim in self._in_order(view, claims, len(lanes)):
-            free = [each for each in lanes if all(each != other.device for other in group)]
-            if not (lane := _lane(view, claim, claims, free)):
-                continue
+            lane = _lane(view, claim, claims, [each for each in lanes if all(each != other.device for other in group)])
             beside = [*group, *(each for each in running if each.device != lane and each not in group)]
-            if not beside or self.fits(view, beside, claim, leads=not group):
-                claim.device = lane
-                group.append(claim)
+            if not lane or (group and not self.fits(view, beside, claim, sum([each.left_s for each in group]))):
+                continue
+            if beside and not group:  # what has been placed runs on, so the lead either joins it or follows it
+                last = max((each.device for each in beside), key=view.queued_s)
+                if not self.fits(view, beside, claim, view.queued_s(last)):
+                    claim.after = last
+                    lane = last if _lane(view, claim, claims, [last]) else lane
+            claim.device = lane
+            group.append(claim)
         return group
 
     def _in_order(self, view: View, claims: Sequence[Claim], lanes: int) -> list[Claim]:
@@ -51,17 +54,17 @@ class Headroom(Serving):
         self._leads[hardware] = (order or lost)[0].request
         return order + lost
 
-    def fits(self, view: View, group: Sequence[Claim], claim: Claim, leads: bool) -> bool:
-        """Whether it would keep its deadline, cost no other request its own, and do more good than waiting."""
+    def fits(self, view: View, group: Sequence[Claim], claim: Claim, wait_s: float) -> bool:
+        """Whether it would keep its deadline, cost no other request its own, and do clearly better than by waiting."""
         before = [each.tasks for each in group]
         without, together = ends_s(view, claim.device, before), ends_s(view, claim.device, [*before, claim.tasks])
-        limits = [(each.request.deadline_s - view.now_s) / _CAUTION for each in (*group, claim)]
-        for old_s, new_s, limit_s in zip((*without, 0), together, limits, strict=True):
-            if new_s > limit_s and not (old_s > limit_s and new_s < old_s * _CAUTION):
+        spare = [each.request.deadline_s - view.now_s for each in (*group, claim)]
+        for old_s, new_s, spare_s in zip((*without, claim.left_s), together, spare, strict=True):
+            if new_s + _DOUBT * (new_s - old_s) > spare_s and new_s > old_s * _CAUTION:
                 return False
         # Mere taking turns would use up the slack that later arrivals need.
-        after_s = max(without) + claim.left_s
-        return leads or after_s > limits[-1] or sum(together) < sum(without) + after_s
+        later_s = wait_s + claim.left_s
+        return later_s * _CAUTION > spare[-1] or sum(together) < _CLEARLY * (sum(without) + later_s)
 
 
 def _in_time(view: View, claims: Sequence[Claim]) -> bool:
@@ -74,7 +77,9 @@ def _can_save(view: View, claims: Sequence[Claim], lanes: int) -> bool:
     if _in_time(view, sorted(claims, key=lambda claim: (bool(claim.next), claim.request.deadline_s))):
         return True
     ends = zip(ends_s(view, claims[0].device, [claim.tasks for claim in claims]), claims, strict=True)
-    return len(claims) <= lanes and all(view.now_s + end_s <= claim.request.deadline_s for end_s, claim in ends)
+    return len(claims) <= lanes and all(
+        view.now_s + end_s + _DOUBT * (end_s - claim.left_s) <= claim.request.deadline_s for end_s, claim in ends
+    )
 
 
 def ends_s(view: View, device: Device, requests: Sequence[Remaining]) -> list[float]:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,6 +13,7 @@ from schedulers.placing import able
 _SURE = 0.95  # a request is dropped once even this share of its time would be too long
 _SLICING_COST = 0.25  # of a task's time, that slices too small to fill the device may add
 _COUNTS = sorted(each << power for each in (1, 3) for power in range(20))
+_NOTICE_S = 0.002  # that it takes to wake up and have the next chunk ready in time
 _DEEPEST = 4  # placements in a queue
 _ORDINARY = Request(math.inf, math.inf)
 
@@ -28,6 +29,7 @@ class Claim:
     left_s: float
     device: Device
     next: Task | None  # that can be placed now
+    after: Device | None = None  # another lane, whose queue it should follow
 
     @property
     def slack_s(self) -> float:
@@ -72,10 +74,7 @@ class Serving:
         task = next((each for each in tasks if view.unplaced(each)), None)
         first, device = task or tasks[0], self._devices.get(request)
         if not (device and device.id in first.devices):
-            device = min(
-                (each for each in able(view, first) if each.id == each.hardware or len(first.devices) == 1),
-                key=lambda each: self._end_s(view, tasks, each),
-            )
+            device = self._home(view, request, tasks, first)
             self._devices |= {} if request is _ORDINARY else {request: device}
         left = [(each, view.left_s(each, self._device_for(view, each, device))) for each in tasks]
         behind = task and view.behind(task)
@@ -86,15 +85,22 @@ class Serving:
     def _device_for(self, view: View, task: Task, device: Device) -> Device:
         return device if device.id in task.devices else able(view, task)[0]
 
-    def _end_s(self, view: View, tasks: Sequence[Task], device: Device) -> float:
-        """Behind all that is bound for that hardware already."""
-        ahead = [
-            task
-            for request, own in view.requests.items()
-            if (its := self._devices.get(request)) and its.hardware == device.hardware
-            for task in own
-        ]
-        return sum([view.left_s(task, self._device_for(view, task, device)) for task in (*ahead, *tasks)])
+    def _home(self, view: View, request: Request, tasks: Sequence[Task], first: Task) -> Device:
+        """The fastest device; or if that is busy, one that would end sooner and still in time."""
+
+        def alone_s(own: Iterable[Task], device: Device) -> float:
+            return sum([view.left_s(task, self._device_for(view, task, device)) for task in own])
+
+        def end_s(device: Device) -> float:
+            bound = [each for each, its in self._devices.items() if its.hardware == device.hardware]
+            return alone_s([*tasks, *(task for each in bound for task in view.requests.get(each, ()))], device)
+
+        devices = list({each.hardware: each for each in reversed(able(view, first))}.values())
+        fastest = min(devices, key=lambda each: alone_s(tasks, each))
+        if len(view.requests) < 2:
+            return fastest
+        timely = [each for each in devices if each != fastest and view.now_s + end_s(each) < request.deadline_s]
+        return min([fastest, *timely], key=end_s) if timely else fastest
 
     def _drops(self, view: View, claims: Sequence[Claim]) -> Iterator[Drop]:
         for index, claim in enumerate(claims):
@@ -127,12 +133,14 @@ class Serving:
         task, device = claim.next, claim.device
         if not task:
             return []
+        if claim.after not in (None, device) and (ahead_s := view.queued_s(claim.after or device)) > _NOTICE_S:
+            return [WakeAt(view.now_s + ahead_s - _NOTICE_S / 2)]
         if queued := view.queued(device):
             ahead_s = view.queued_s(device)
             if queued >= _DEEPEST or (queued > 1 and ahead_s > self._slice_s / 2):
                 return []
-            if ahead_s > 2 * self._slice_s:
-                return [WakeAt(view.now_s + ahead_s - self._slice_s)]
+            if ahead_s > _NOTICE_S + self._slice_s:
+                return [WakeAt(view.now_s + ahead_s - _NOTICE_S)]
         self._devices |= {} if claim.request is _ORDINARY else {claim.request: device}
         (start, stop), count = view.unplaced(task)[0], self._slice_count(view, task, device)
         index = ((start + 1) * count - 1) // task.groups

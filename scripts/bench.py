@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import analysis, commands, datapath, launches, learning, measuring, simulated, suite, tuning
+from benchmarks import analysis, commands, datapath, launches, learning, measuring, simulated, streams, suite, tuning
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -27,6 +27,9 @@ SECTIONS = {
     "tuning-cpu": tuning.tuning_cpu,
     "online": tuning.online,
     "startup": commands.startup,
+    "planning": streams.planning,
+    "pipelines": streams.pipelines,
+    "deadlines": streams.deadlines,
     "simulated": simulated.simulated,
 }
 

@@ -24,8 +24,19 @@ def test_the_job(tandem, write, tmp_path):
     assert tandem("run", write("job.json", example("docs/jobs.md", "json")), "--verify", "--json").json["verified"]
 
 
-@pytest.mark.parametrize(("page", "value"), [("docs/python.md", 5), ("README.md", 3)])
+@pytest.mark.parametrize(("page", "value"), [("docs/python.md", 5), ("README.md", 3), ("docs/deadlines.md", 5)])
 def test_the_python(page, value, monkeypatch):
     monkeypatch.chdir(ROOT)
     exec(example(page, "python"), names := {})
     assert set(names["y"]) == {value}
+
+
+def test_the_table(tandem, write):
+    summary = tandem("pipeline", "plan", write("table.csv", example("docs/pipelines.md", "csv")), "--json").json
+    assert summary["bottleneck"] == 4.5
+
+
+def test_the_pipeline(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(example("docs/pipelines.md", "python"), names := {})
+    assert len(names["labels"]) == 20

@@ -13,7 +13,7 @@ from tests.conftest import ROOT
 
 SOURCE = """
 __kernel void add(__global const int *x, __global int *sum) { sum[get_global_id(0)] += x[get_global_id(0)]; }
-__kernel void shift(__global const int *x, __global int *y) { if (get_global_id(0)) y[get_global_id(0)] = x[get_global_id(0) - 1]; }
+__kernel void shift(__global const int *x, __global int *y) { int i = get_global_id(0); if (i) y[i] = x[i - 1]; }
 """
 
 

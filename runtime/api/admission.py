@@ -112,7 +112,7 @@ def _assess(request: Request, devices: Sequence[Device], common: Common, policy:
     request.able, groups = tuple([device.id for device in able]), request.launch.layout.groups
     if not able:
         return False
-    if policy == "by deadline" or request.target:
+    if policy == "by deadline" or (request.target and policy == "earliest"):
         return groups > 1
     work = request.work()
     if policy != "earliest" or len(able) == 1:

@@ -177,7 +177,8 @@ class Dispatcher:
                     trial = tuner.propose()
         homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
         setting = trial or request.shape.tuning.settings[device]
-        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead, setting)
+        is_slice = bool(request.target) and chunk != layout.grid.whole
+        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead, setting, is_slice)
         execute(self._devices[device], order, partial(self._landed, placement, company, tuner if trial else None))
 
     def _company(self, placement: schedulers.Placement) -> tuple[bool, bool]:

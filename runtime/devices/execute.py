@@ -40,6 +40,7 @@ class Order(NamedTuple):
     homeward: frozenset[int]  # the storages whose results must reach host memory
     ahead: bool  # it is queued behind a task that it depends on
     setting: Setting
+    is_slice: bool  # the next one is queued behind it, so its copies overlap without cutting it further
 
 
 Done = Callable[[list[ChunkRecord], BaseException | None], None]
@@ -98,7 +99,7 @@ class _Run:
             datum.claim_at_home(datum.whole_claim(self._launch.layout.summary.writes(param)))
         self._queued = bool(resources.landed and not resources.landed.done())
         limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
-        stages = plan_stages(self._launch.layout, order.chunk, limits)
+        stages = plan_stages(self._launch.layout, order.chunk, limits._replace(lanes=1) if order.is_slice else limits)
         self._holdings = holdings = Holdings(resources, order.task, self._launch.layout, order.chunk, order.data)
         holdings.claim(stages, order.homeward)
         # Kernels that fill the device take turns, which keeps their timings true. Smaller ones overlap.

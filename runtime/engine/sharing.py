@@ -3,6 +3,7 @@
 Beside others, a task slows down by 1 plus one term for each of them. The terms are learned from the tasks that end.
 """
 
+import math
 import statistics
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
@@ -13,7 +14,11 @@ from schedulers import Device, Placement, Task
 
 _KEPT, _MOST_KINDS = 5, 1024
 _ALONE = 0.95  # of its time, for a task to count as having run alone
-_FIRST_TERM, _FIRST_DOUBT, _LEAST_DOUBT, _NOISE = 0.3, 0.25, 0.001, 0.01  # the last three are variances
+_FIRST = 0.3, 2.0  # a term, and the variance of its logarithm
+_LEAST_TERM, _MOST_TERM = 0.02, 20
+_NOISE, _DRIFT = 0.004, 0.005  # variances: of a task's time as a share, and of a logarithm from one task to the next
+_SPIKE = 3  # standard deviations, beyond which a surprise counts no more
+_ITERATIONS = 5
 _LEAST_LEFT = 0.1  # of a placement that is overdue
 
 Name: TypeAlias = tuple[str, int, str]  # a kernel, its work-items, and the hardware
@@ -83,26 +88,29 @@ class Sharing:
             self._learn((task.name, task.items, hardware), progress.spent, alone_s)
 
     def _learn(self, name: Name, spent: Counter[Company], alone_s: float) -> None:
-        """One step of a Kalman filter: all that the task got done should come to its time alone."""
-        terms = {other: self._terms.get((name, other), (_FIRST_TERM, _FIRST_DOUBT)) for each in spent for other in each}
-        done, slopes = 0.0, dict.fromkeys(terms, 0.0)
-        for company, seconds in spent.items():
-            slowdown = 1 + sum([terms[other][0] for other in company])
-            done += seconds / alone_s / slowdown
-            for other in company:
-                slopes[other] += seconds / alone_s / slowdown**2
-        doubt = _NOISE + sum([slopes[other] ** 2 * variance for other, (_, variance) in terms.items()])
-        surprise = max(-3 * doubt**0.5, min(done - 1, 3 * doubt**0.5))  # a spike must not count for much
-        for other, (term, variance) in terms.items():
-            gain = variance * slopes[other] / doubt
-            self._terms[name, other] = (
-                max(0, term + gain * surprise),
-                max(_LEAST_DOUBT, variance * (1 - gain * slopes[other])),
-            )
+        """An iterated Kalman filter on the terms' logarithms: what the task got done must be its time alone."""
+        before = {other: self._terms.get((name, other), _FIRST) for company in spent for other in company}
+        terms, variances = ({other: pair[index] for other, pair in before.items()} for index in (0, 1))
+        for _ in range(_ITERATIONS):
+            done, slopes = 0.0, dict.fromkeys(terms, 0.0)
+            for company, seconds in spent.items():
+                slowdown = 1 + sum([terms[other] for other in company])
+                done += seconds / alone_s / slowdown
+                for other in company:
+                    slopes[other] += seconds / alone_s / slowdown**2 * terms[other]
+            doubt = _NOISE + sum([slopes[other] ** 2 * variances[other] for other in terms])
+            surprise = done - 1 + sum([slopes[other] * math.log(terms[other] / before[other][0]) for other in terms])
+            limit = _SPIKE * doubt**0.5
+            for other, (term, variance) in before.items():
+                step = variance * slopes[other] / doubt * max(-limit, min(surprise, limit))
+                terms[other] = min(max(_LEAST_TERM, math.sqrt(terms[other] * term * math.exp(step))), _MOST_TERM)
+        for other, (_, variance) in before.items():
+            left = variance * (1 - variance * slopes[other] ** 2 / doubt)
+            self._terms[name, other] = terms[other], min(_FIRST[1], left + _DRIFT)
 
     def slowdown(self, task: Task, others: Iterable[Task], hardware: str) -> float:
         name, terms = (task.name, task.items, hardware), self._terms
-        return 1 + sum([terms.get((name, (each.name, each.items, hardware)), (_FIRST_TERM,))[0] for each in others])
+        return 1 + sum([terms.get((name, (each.name, each.items, hardware)), _FIRST)[0] for each in others])
 
     def alone_s(self, task: Task, hardware: str) -> float | None:
         """None until it has run alone twice, since the first time includes compiling."""

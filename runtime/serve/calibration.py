@@ -12,7 +12,7 @@ from schedulers.headroom import Headroom, ends_s
 from schedulers.orders import Fcfs
 from schedulers.serving import Answer, Claim, Serving
 
-_SOLO_RUNS, _PAIR_RUNS, _MOST_PAIRS, _GROUPS = 5, 3, 100, 30
+_SOLO_RUNS, _PAIR_RUNS, _MOST_PAIRS, _GROUPS = 5, 4, 100, 30
 _ATTEMPTS = 16
 _NEAR = 1.2  # to the time that a job is sized for
 
@@ -24,7 +24,7 @@ class Together(Headroom):
         super().__init__(slice_s)
         self._count, self.predicted_s = count, 0.0
 
-    def fits(self, view: View, group: Sequence[Claim], claim: Claim, leads: bool) -> bool:
+    def fits(self, view: View, group: Sequence[Claim], claim: Claim, wait_s: float) -> bool:
         return True
 
     def __call__(self, view: View) -> list[Answer]:

@@ -42,14 +42,15 @@ class Clock:
 
     def submit(self, graph: Graph, time_s: float, request: Request | None = None) -> int:
         """With arrays of its own. Returns its last task's id."""
-        machine, submissions, first = self._machine, [], self._arrays + 1
+        machine, submissions, first = self._machine, list[Submission](), self._arrays + 1
         in_order = [Span(first - 1, first, True)] if request else []
         for step, work, truth in zip(graph.steps, self._work(graph, 0), self._work(graph, self._noise), strict=True):
             able = [device for device in machine.devices if device.kind in step.seconds]
             partition, _ = effective_class(step.partition, work, step.groups, able, machine.links)
             ids = frozenset(device.id for device in able)
             task = Task(self._tasks, step.name, partition, step.items, step.groups, ids, request)
-            submissions.append(Submission(task, spans(step, first) + in_order, work, id(step)))
+            kind = (step.name, step.items, len(submissions), *step.seconds.values())
+            submissions.append(Submission(task, spans(step, first) + in_order, work, kind))
             self._works[task.id], self._tasks = (truth, step.fill), self._tasks + 1
         self._arrays = first + len(graph.array_bytes)
         self._push(time_s, Submitted(submissions))

@@ -28,6 +28,7 @@ class Program(NamedTuple):
     run: Run
     floor: Callable[[], tuple[float, str]]  # the longer of its kernels alone and its bytes on the bus alone
     lock: Callable[[], object]  # page-locks its arrays as Tandem does, for as long as the result lives
+    streaming: Callable[[str, int], Run]  # so many runs, of which each uploads only the one array
 
 
 class Plain:
@@ -92,7 +93,11 @@ class Plain:
             named = {*uploads, *outputs}
             return [cl.Buffer(self.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=arrays[name]) for name in named]
 
-        return Program(run, floor, lock)
+        def streaming(name: str, count: int) -> Run:
+            run()
+            return lambda: [run([] if self.in_place else [name]) for _ in range(count)]
+
+        return Program(run, floor, lock, streaming)
 
     def bus(self, bytes_in: int, bytes_out: int) -> Run:
         """The least that moving these bytes takes: pinned memory, both directions at once, no kernel."""
