@@ -24,6 +24,7 @@ class Eft:
         self._cuts: dict[tuple[str, int], list[tuple[int, int, Device]]] = {}  # of each kernel's latest split
         self._waiting: set[int] = set()  # tasks that are better not queued ahead
         self._headroom = Headroom()
+        self._headroom.slices_all = False
 
     def __call__(self, view: View) -> Sequence[Answer]:
         if view.requests:

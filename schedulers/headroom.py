@@ -25,7 +25,7 @@ class Headroom(Serving):
 
     def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
         lanes = [device for device in view.devices if device.hardware == claims[0].device.hardware]
-        running = [each for each in claims if view.begun(each.request) and view.queued(each.device)]
+        running = [each for each in claims if each.begun and view.queued(each.device)]
         group: list[Claim] = []
         for claim in self._in_order(view, claims, len(lanes)):
             lane = _lane(view, claim, claims, [each for each in lanes if all(each != other.device for other in group)])
@@ -106,8 +106,8 @@ def _slowdowns(view: View, device: Device, tasks: Sequence[Task]) -> list[float]
 def _lane(view: View, claim: Claim, claims: Sequence[Claim], free: Sequence[Device]) -> Device | None:
     """A request stays where its data is. A new one takes the lane that is least in demand."""
     assert claim.next
-    if view.begun(claim.request) or view.behind(claim.next):
+    if claim.begun or view.behind(claim.next):
         return claim.device if claim.device in free else None
-    begun = [each.device for each in claims if view.begun(each.request)]
+    begun = [each.device for each in claims if each.begun]
     usable = [lane for lane in free if lane.id in claim.next.devices]
     return min(usable, key=lambda lane: (view.queued(lane), begun.count(lane)), default=None)

@@ -1,5 +1,6 @@
 """The classic orders for requests with deadlines. Each piece of hardware serves one request at a time."""
 
+import math
 from collections.abc import Sequence
 
 from schedulers.contract import View
@@ -20,7 +21,7 @@ class Sjf(Fcfs):
     """Shortest job first, by what is left of it."""
 
     def rank(self, claim: Claim) -> float:
-        return claim.left_s
+        return claim.left_s if claim.next and claim.next.request else math.inf
 
 
 class Edf(Fcfs):

@@ -14,6 +14,7 @@ _SURE = 0.95  # a request is dropped once even this share of its time would be t
 _SLICING_COST = 0.25  # of a task's time, that slices too small to fill the device may add
 _COUNTS = sorted(each << power for each in (1, 3) for power in range(20))
 _NOTICE_S = 0.002  # that it takes to wake up and have the next chunk ready in time
+_STANDING = 6  # slices
 _DEEPEST = 4  # placements in a queue
 _ORDINARY = Request(math.inf, math.inf)
 
@@ -28,6 +29,7 @@ class Claim:
     tasks: list[tuple[Task, float]]  # those that are left, each with what it should still take alone
     left_s: float
     device: Device
+    begun: bool
     next: Task | None  # that can be placed now
     after: Device | None = None  # another lane, whose queue it should follow
 
@@ -37,50 +39,74 @@ class Claim:
         return self.request.deadline_s - self.left_s
 
 
+def _can_go_on(view: View, claim: Claim) -> bool:
+    """Moves it on to its next task, if need be."""
+    if not (claim.next and view.unplaced(claim.next)):
+        claim.next = next((task for task, _ in claim.tasks if view.unplaced(task)), None)
+    task = claim.next
+    return bool(task and claim.device.id in task.devices and view.behind(task) in (None, claim.device))
+
+
 class Serving:
     lanes = 1  # that it wants on each GPU
+    slices_all = True  # even launches with no deadline
 
     def __init__(self, slice_s: float = 0.001, queue: int = 64) -> None:
         """`queue` bounds the requests that have not ended."""
+        if not (isinstance(slice_s, int | float) and slice_s > 0 and isinstance(queue, int) and queue > 0):
+            raise ValueError(f"slice_s and queue must be positive numbers, not {slice_s!r} and {queue!r}")
         self._slice_s, self._queue = slice_s, queue
-        self._devices: dict[Request, Device] = {}
+        self._devices: dict[Request | Task, Device] = {}  # by each claim's key
         self._slices: dict[int, int] = {}  # by task
         self._refusals: Counter[str] = Counter()
         self._spared: set[Request] = set()
+        self._chosen: list[Claim] = []
+        self._stands: tuple[object, float] = None, 0  # the work that they were chosen among, and until when
 
     def choose(self, view: View, claims: Sequence[Claim]) -> Sequence[Claim]:
         """Of the claims on one piece of hardware, those that go on now. It may move one that has not begun."""
         raise NotImplementedError
 
     def __call__(self, view: View) -> list[Answer]:
-        if len(self._devices) > 2 * len(view.requests) + 8:
-            self._devices = {request: device for request, device in self._devices.items() if request in view.requests}
-            self._spared &= view.requests.keys()
-        claims = self.claims(view)
-        if drops := list[Answer](self._drops(view, claims)):
-            return drops
-        if len(view.urgent) and len(claims) < len(view.ready) + len(view.urgent):
+        """Choosing takes about as long as a slice, so a choice stands for a few while the work stays the same."""
+        work = (*view.requests, len(view.urgent))
+        if (
+            work != self._stands[0]
+            or view.now_s > self._stands[1]
+            or not all(_can_go_on(view, c) for c in self._chosen)
+        ):
+            claims = self.claims(view)
+            if drops := list[Answer](self._drops(view, claims)):
+                return drops
             claims += [self._claim(view, _ORDINARY, [task]) for task in islice(view.ready, 16) if not task.request]
-        answers: list[Answer] = []
-        for hardware in {claim.device.hardware for claim in claims if claim.next}:
-            for claim in self.choose(view, [claim for claim in claims if claim.device.hardware == hardware]):
-                answers += self._go_on(view, claim)
-        return answers
+            self._chosen = [
+                chosen
+                for hardware in dict.fromkeys(claim.device.hardware for claim in claims if claim.next)
+                for chosen in self.choose(view, [claim for claim in claims if claim.device.hardware == hardware])
+            ]
+            # One that is held up for now may be free at any moment.
+            settled = self._chosen and sum(bool(claim.next) for claim in claims) == len(view.urgent)
+            self._stands = work, view.now_s + _STANDING * self._slice_s if settled else -math.inf
+        return [answer for claim in self._chosen for answer in self._go_on(view, claim)]
 
     def claims(self, view: View) -> list[Claim]:
+        if len(self._devices) > 2 * len(view.requests) + 32:
+            known = self._devices.items()
+            self._devices = {
+                k: d for k, d in known if (view.unplaced(k) if isinstance(k, Task) else k in view.requests)
+            }
+            self._spared &= view.requests.keys()
         return [self._claim(view, request, tasks) for request, tasks in view.requests.items()]
 
     def _claim(self, view: View, request: Request, tasks: Sequence[Task]) -> Claim:
         task = next((each for each in tasks if view.unplaced(each)), None)
-        first, device = task or tasks[0], self._devices.get(request)
-        if not (device and device.id in first.devices):
-            device = self._home(view, request, tasks, first)
-            self._devices |= {} if request is _ORDINARY else {request: device}
+        first, key = task or tasks[0], tasks[0].request or tasks[0]
+        if not ((device := self._devices.get(key)) and device.id in first.devices):
+            device = self._devices[key] = self._home(view, request, tasks, first)
         left = [(each, view.left_s(each, self._device_for(view, each, device))) for each in tasks]
-        behind = task and view.behind(task)
-        return Claim(
-            request, left, sum([seconds for _, seconds in left]), device, None if behind and behind != device else task
-        )
+        begun = view.begun(request) if first.request else view.unplaced(first)[0][0] > 0
+        placeable = task and view.behind(task) in (None, device)
+        return Claim(request, left, sum([seconds for _, seconds in left]), device, begun, task if placeable else None)
 
     def _device_for(self, view: View, task: Task, device: Device) -> Device:
         return device if device.id in task.devices else able(view, task)[0]
@@ -92,8 +118,10 @@ class Serving:
             return sum([view.left_s(task, self._device_for(view, task, device)) for task in own])
 
         def end_s(device: Device) -> float:
-            bound = [each for each, its in self._devices.items() if its.hardware == device.hardware]
-            return alone_s([*tasks, *(task for each in bound for task in view.requests.get(each, ()))], device)
+            bound = [
+                each for each in view.requests if (its := self._devices.get(each)) and its.hardware == device.hardware
+            ]
+            return alone_s([*tasks, *(task for each in bound for task in view.requests[each])], device)
 
         devices = list({each.hardware: each for each in reversed(able(view, first))}.values())
         fastest = min(devices, key=lambda each: alone_s(tasks, each))
@@ -105,10 +133,10 @@ class Serving:
     def _drops(self, view: View, claims: Sequence[Claim]) -> Iterator[Drop]:
         for index, claim in enumerate(claims):
             request, task = claim.request, claim.next
-            if not task or (view.begun(request) and not request.disposable):
+            if index >= self._queue and not claim.begun:
+                yield Drop(request, f"{self._queue} requests were open already")
+            elif not task or (claim.begun and not request.disposable):
                 continue
-            if index >= self._queue:
-                yield Drop(request, f"{self._queue} requests were waiting already")
             elif view.now_s > request.deadline_s:
                 yield Drop(request, "its deadline had passed")
             elif view.now_s + _SURE * claim.left_s > request.deadline_s and self._is_sure(
@@ -121,7 +149,7 @@ class Serving:
         """Not on a guess. And now and then an idle machine tries anyway, in case the timings were spikes."""
         if claim.request in self._spared or not view.measured(task, claim.device):
             return False
-        if claims == 1 and not view.begun(claim.request):
+        if claims == 1 and not claim.begun:
             count = self._refusals[task.name] = self._refusals[task.name] + 1
             if count > 1 and count & count - 1 == 0:
                 self._spared.add(claim.request)
@@ -141,14 +169,14 @@ class Serving:
                 return []
             if ahead_s > _NOTICE_S + self._slice_s:
                 return [WakeAt(view.now_s + ahead_s - _NOTICE_S)]
-        self._devices |= {} if claim.request is _ORDINARY else {claim.request: device}
+        self._devices[task.request or task] = device
         (start, stop), count = view.unplaced(task)[0], self._slice_count(view, task, device)
         index = ((start + 1) * count - 1) // task.groups
         return [Placement(task, start, min(stop, task.groups * (index + 1) // count), device)]
 
     def _slice_count(self, view: View, task: Task, device: Device) -> int:
         """It is one of a few round numbers, because the plans for a slice are kept."""
-        if task.groups == 1 or task.id in self._slices:
+        if task.groups == 1 or task.id in self._slices or not (task.request or self.slices_all):
             return self._slices.get(task.id, 1)
         whole_s, kernel_s = (
             min(view.alone_s(task, device), view.left_s(task, device)),

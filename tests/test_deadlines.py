@@ -133,6 +133,31 @@ def test_a_request_runs_whole_or_not_at_all(select):
         assert any(dropped) and not all(dropped)
 
 
+@pytest.mark.parametrize("select", ["eft", *POLICIES])
+def test_requests_behind_an_ordinary_launch_wait_for_it(select):
+    with Runtime(select, standin_gpu=True) as rt:
+        slow, x = rt.kernel(SOURCE, "slow"), np.zeros(4096, np.int32)
+        for turns, deadline in [(1, 60), (20_000, None), (1, 60), (1, 60), (1, 60)]:
+            slow(x.shape, None, x, turns, deadline=deadline)
+    assert (x == 5).all()
+
+
+def test_a_drop_takes_with_it_only_what_uses_its_results_and_hides_nothing():
+    source = SOURCE + "__kernel void copy(__global const int *x, __global int *y) { y[0] = x[0]; }"
+    with Runtime("edf") as rt:
+        slow, copy = rt.kernel(source, "slow"), rt.kernel(source, "copy")
+        x, y, z = (np.zeros(1, np.int32) for _ in range(3))
+        for turns in (1, 200_000_000):
+            copy((1,), None, y, z)
+            slow((1,), None, x, turns)
+        request = copy((1,), None, x, y, deadline=1e-6)
+        refill, consumer = slow((1,), None, x, 1), copy((1,), None, y, z)
+        assert request.missed and not refill.missed
+        with pytest.raises(Dropped, match="whose results it uses"):
+            rt.wait()
+        assert consumer.missed and (x[0], y[0], z[0]) == (3, 0, 0)
+
+
 def test_a_drop_that_nobody_looks_at_is_raised_by_wait():
     with Runtime("edf") as rt:
         slow, x = rt.kernel(SOURCE, "slow"), np.zeros(64, np.int32)

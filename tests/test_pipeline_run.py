@@ -69,12 +69,13 @@ def test_pins_make_stages_whose_queues_are_bounded(staged):
     assert (first.resource[:3], first.last, others[0].resource[:3]) == ("gpu", 0, "cpu")
     check(staged)
     taken = itertools.count()
-    results = staged.map(np.full(64, number, np.int32) for number in taken)
+    results = staged.map(frames := (np.full(64, number, np.int32) for number in taken))
     assert next(results)["x"][0] == 0
     with pytest.raises(RunError, match="in use"):
         next(staged.map([]))
     results.close()
-    assert next(taken) <= staged.arrangement.window + 2
+    assert [outputs["x"][0] for outputs in itertools.islice(staged.map(frames), 9)] == list(range(1, 10))
+    assert next(taken) <= 10 + staged.arrangement.window + 1
     check(staged, 3)
 
 
@@ -91,6 +92,13 @@ def test_a_slow_source_holds_up_no_result_and_its_errors_come_in_order(staged):
     seen.set()
     with pytest.raises(InputError, match=r"frame 1 is int32 of shape \[63\]"):
         next(results)
+
+
+def test_what_cannot_be_arranged_says_why(write):
+    with pytest.raises(InputError, match="only one stage"):
+        Pipeline(job(write, ("gpu", "cpu", "gpu")), devices="cpu", standin_gpu=True)
+    with pytest.raises(InputError, match="reads no buffer"):
+        Pipeline(ROOT / "kernels/mandelbrot.json")
 
 
 def test_the_network_from_the_command_line(tandem, tmp_path):

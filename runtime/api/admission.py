@@ -113,7 +113,8 @@ def _assess(request: Request, devices: Sequence[Device], common: Common, policy:
     if not able:
         return False
     if policy == "by deadline" or (request.target and policy == "earliest"):
-        return groups > 1
+        request.sliced = True
+        return groups > 1 and request.shape.sliceable
     work = request.work()
     if policy != "earliest" or len(able) == 1:
         request.effective_class = effective_class(request.partition, work, groups, able, links)

@@ -20,12 +20,13 @@ class _Use(NamedTuple):
     needed: set[str]  # the earlier contents matter
     written: set[str]
     images: set[str]
+    read: set[str]
 
 
 class Chain:
     def __init__(self, rt: Runtime, job: Job, seed: int) -> None:
         with located(job.path):
-            if job.launches + len(job.steps) > MOST_LAUNCHES:
+            if job.launches + sum(isinstance(entry, Step) for entry in job.steps) > MOST_LAUNCHES:
                 raise InputError(f"it may make at most {MOST_LAUNCHES:,} launches")
             self.job, bound, names = job, BoundJob(rt, job), {name: name for name in job.buffers}
             walks = (each for entry in job.steps for each in walk(entry, names, Counter()))
@@ -37,6 +38,7 @@ class Chain:
         self.initial, self.blank = bound.arrays, {name for name, buffer in bound.buffers.items() if buffer.blank}
         fill({name: self.initial[name] for name in self.initial.keys() - self.blank}, bound.buffers, seed)
         self.written = set().union(*(use.written for use in self._uses))
+        self.read = set().union(*(use.read for use in self._uses))
         self.live = [set(self.outputs.values())]  # before each step, and after the last
         for use in reversed(self._uses):
             self.live.insert(0, self.live[0] - use.written | use.needed)
@@ -44,7 +46,7 @@ class Chain:
     def stretch(self, rt: Runtime, first: int, last: int, inputs: Collection[str], pinned: bool = True) -> "Stretch":
         """`inputs` are new each time; other buffers that no launch writes stay on the device. `pinned` obeys pins."""
         uses = self._uses[first : last + 1]
-        needed, written, images = (set().union(*each) for each in zip(*uses, strict=True))
+        needed, written, images, _ = (set().union(*each) for each in zip(*uses, strict=True))
         needs = (needed | written) & self.live[first] & {*inputs, *self.written}
         gives, named = written & self.live[last + 1], dict[str, Any]()
         for name in needed | written:
@@ -105,4 +107,7 @@ def _use(rt: Runtime, bound: BoundJob, step: Step) -> _Use:
         for storage, nbytes, param in request.launch.layout.storages
         if request.shape.claims[storage].replaces(nbytes)
     }
-    return _Use(set(names.values()) - replaced, written, {names[param] for param in request.launch.images})
+    summary = request.launch.layout.summary
+    read = {each.param for each in summary.accesses if each.kind != "write"} if summary.understood else names.keys()
+    images = {names[param] for param in request.launch.images}
+    return _Use(set(names.values()) - replaced, written, images, {names[param] for param in read if param in names})

@@ -14,11 +14,13 @@ from runtime.errors import InputError, located
 if TYPE_CHECKING:
     from runtime.api.kernel import Call
 
+_FOREVER_S = 1e12
+
 
 def within(seconds: float) -> schedulers.Request:
     if not (isinstance(seconds, Real) and seconds > 0):
         raise InputError(f"a deadline is a positive number of seconds from now, not {seconds!r}")
-    return schedulers.Request(now_s := time.perf_counter(), now_s + float(seconds))
+    return schedulers.Request(now_s := time.perf_counter(), now_s + float(min(seconds, _FOREVER_S)))
 
 
 def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedulers.Request) -> Task:

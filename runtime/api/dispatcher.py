@@ -114,7 +114,7 @@ class Dispatcher:
             if datum.nbytes:
                 spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
         shape, able = request.shape, frozenset(request.able)
-        groups = 1 if request.target and not shape.sliceable else shape.layout.groups
+        groups = 1 if request.sliced and not shape.sliceable else shape.layout.groups
         seen = schedulers.Task(
             task.id, request.name, request.effective_class[0], shape.items, groups, able, request.target
         )
@@ -177,7 +177,7 @@ class Dispatcher:
                     trial = tuner.propose()
         homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
         setting = trial or request.shape.tuning.settings[device]
-        is_slice = bool(request.target) and chunk != layout.grid.whole
+        is_slice = request.sliced and chunk != layout.grid.whole
         order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead, setting, is_slice)
         execute(self._devices[device], order, partial(self._landed, placement, company, tuner if trial else None))
 

@@ -115,6 +115,8 @@ class Kernel:
     ) -> Task:
         """Start the kernel once the earlier tasks that share its arrays are done."""
         if deadline is not None:
+            if partition is not None:
+                raise InputError(f"kernel {self.name}: a launch with a deadline has no partition class")
             bound = Call(self, global_size, local_size, args, global_offset, device)
             return submit_request(self.launcher, [bound], within(deadline))
         task = None

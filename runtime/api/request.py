@@ -83,6 +83,7 @@ class Request:
     repeatable: bool = True  # the same call again may skip the checks
     ties: tuple[Span, ...] = ()  # made-up memory that orders it with tasks that it shares nothing with
     target: schedulers.Request | None = None  # if it has a deadline
+    sliced: bool = False  # any cuts will be slices, which run in turn on one device
     started: bool = False  # the engine or a stream has taken over the hold on its arrays
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images

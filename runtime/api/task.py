@@ -25,9 +25,8 @@ class Failures:
         if len(self._unseen) < KEPT_RECORDS:
             self._unseen[error] = None
 
-    def forget(self, error: BaseException | None) -> None:
-        if error:
-            self._unseen.pop(error, None)
+    def forget(self, error: BaseException) -> None:
+        self._unseen.pop(error, None)
 
     def raise_seen(self, error: BaseException) -> None:
         self.forget(error)
@@ -57,9 +56,10 @@ class Task(Future[None]):
 
     @property
     def missed(self) -> bool:
-        """Waits for it. Whether it had a deadline, and was dropped, failed or ended late."""
-        if error := self.exception():
-            self._failures.forget(error if isinstance(error, Dropped) else None)
+        """Waits for it. Whether it was dropped, or had a deadline and failed or ended late."""
+        if isinstance(error := self.exception(), Dropped):
+            self._failures.forget(error)
+            return True
         return self.deadline_s < math.inf and (bool(error) or self.ended_s > self.deadline_s)
 
     def result(self, timeout: float | None = None) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -98,6 +99,8 @@ def _run(args: argparse.Namespace) -> tuple[object, list[Any]]:
     from runtime.report.tables import Table, duration, milliseconds
 
     job, given = (setup := options.read_setup(args)).job(), args.frames or str(_FRAMES)
+    if re.fullmatch(r"-\d+|\d{13,}", given):
+        raise InputError(f"--frames {given} is not a usable count")
     frames = None if given.isdecimal() else open_npy(Path(given))
     if not (count := int(given) if frames is None else len(frames) if frames.ndim else 0):
         raise InputError(f"--frames {given}: there are no frames")
@@ -109,7 +112,12 @@ def _run(args: argparse.Namespace) -> tuple[object, list[Any]]:
             pass
     chosen, measured = pipeline.arrangement, pipeline.measured
     described = [vars(each) | {"stages": _described(each.stages)} for each in (chosen, *pipeline.arrangements)]
-    figures = {"frames": measured.frames, "measured_fps": measured.fps, "measured_latency_s": measured.latency_s}
+    figures = {
+        "inputs": list(pipeline.inputs),
+        "frames": measured.frames,
+        "measured_fps": measured.fps,
+        "measured_latency_s": measured.latency_s,
+    }
     rows = [
         (
             each.mode,
@@ -125,7 +133,7 @@ def _run(args: argparse.Namespace) -> tuple[object, list[Any]]:
             ("resource", "first", "last", "ms"),
             [(*s[:3], milliseconds(s.time)) for s in chosen.stages],
             ("first", "last", "ms"),
-            f"Chosen: {chosen.mode}",
+            f"Chosen: {chosen.mode}, with frames in {', '.join(pipeline.inputs)}",
         ),
         f"\n{count:,} frames at {measured.fps:,.1f} fps, {measured.fps / chosen.predicted_fps:.0%} of the prediction",
         f"median latency {duration(measured.latency_s)}; predicted {duration(chosen.predicted_latency_s)}",

@@ -30,7 +30,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=options.natural, default=0, help="for the arrivals and random buffers (default 0)")
     add("--slice", type=options.decimal, default=1, metavar="MS", help="to cut long kernels to (default 1)")
     add("--queue", type=options.positive, default=4, metavar="N", help="open requests of each job (default 4)")
-    add("--simulate", nargs="?", const="gpu:1,cpu:1", metavar="MACHINE", help="no hardware (default gpu:1,cpu:1)")
+    add("--simulate", action="store_true", help="use the simulator")
+    add("--machine", metavar="LIST", help="simulate these devices (default gpu:1,cpu:1)")
     add("--plot", type=Path, metavar="FILE", help="write an HTML page with plots against load")
     options.add_device_options(parser)
     options.add_job_options(parser)
@@ -87,7 +88,8 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError(f"--slice must be at least 0.01, and a policy may get at most {MOST_REQUESTS:,} requests")
     trace = args.trace and read_trace(args.trace, [name for name, _, _ in jobs])
     check_outputs([args.plot], [args.trace, *(path for _, setup, _ in jobs for path in setup.job().files)])
-    switch, machine = Switch(args.slice / 1e3), args.simulate and Machine.parse(args.simulate)
+    switch = Switch(args.slice / 1e3)
+    machine = Machine.parse(args.machine or "gpu:1,cpu:1") if args.simulate or args.machine else None
     with stdout_to_stderr(), jobs[0][1].runtime(**({} if machine else {"select": switch})) as rt:
         server: Server = RealServer(rt, args.seed, args.queue)
         if machine:

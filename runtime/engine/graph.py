@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from runtime.engine.dependencies import Span
 from runtime.engine.estimates import Work
+from runtime.errors import Dropped
 from schedulers import Device, Task
 
 
@@ -48,9 +49,20 @@ class Node:
         self.unplaced_leaders -= 1
         self.leader_devices.update(leader.devices)
 
+    def _inherited(self, leader: "Node") -> BaseException | None:
+        """A dropped request has written nothing, which matters only to a task that uses what it should have."""
+        if not isinstance(leader.error, Dropped) or (self.task.request and leader.task.request is self.task.request):
+            return leader.error
+        missing = [span for span in leader.spans if span.written]
+        if any(ours.start < its.stop and its.start < ours.stop for ours in self.spans for its in missing):
+            return Dropped(
+                f"task {self.task.id} ({self.task.name}) was dropped with task {leader.task.id}, whose results it uses"
+            )
+        return None
+
     def leader_ended(self, leader: "Node") -> None:
         self.waits_for -= 1
-        self.error = self.error or leader.error
+        self.error = self.error or self._inherited(leader)
         if leader.unplaced:
             self.unplaced_leaders -= 1
         else:

@@ -24,6 +24,10 @@ _TIE = 1e-12
 Floats = NDArray[np.float64]
 
 
+class NoPlan(InputError):
+    """The resources cannot take the layers."""
+
+
 class Resource(NamedTuple):
     """So many cores of one pool. Times may be infinite, for a layer that it cannot run."""
 
@@ -64,7 +68,7 @@ def plan(resources: Sequence[Resource], cores: Mapping[str, int], ordered: bool 
     reach = _sweep(levels, times, np.maximum)
     if (bottleneck := _ends(levels, reach).min(initial=np.inf)) == np.inf:
         needs = "each core a stage of at least one layer" if ordered else "every layer a resource"
-        raise InputError(f"no plan gives {needs}, with {layers} layer(s) on {', '.join(r.name for r in resources)}")
+        raise NoPlan(f"no plan gives {needs}, with {layers} layer(s) on {', '.join(r.name for r in resources)}")
     times[times > bottleneck * (1 + _TIE)] = np.inf
     levels = _pruned(levels, times, [each <= bottleneck * (1 + _TIE) for each in reach])
     moves = _evenest(levels, times / (bottleneck or 1))

@@ -1,5 +1,6 @@
 """The Pipeline that users hold."""
 
+import contextlib
 import itertools
 import math
 import statistics
@@ -17,8 +18,8 @@ from runtime.api.bound_job import Arrays
 from runtime.api.chain import Chain
 from runtime.api.setup import Setup
 from runtime.errors import InputError, RunError
-from runtime.pipeline.planner import Resource, Stage, plan
-from runtime.pipeline.stations import Station, flow
+from runtime.pipeline.planner import NoPlan, Resource, Stage, plan
+from runtime.pipeline.stations import Source, Station, flow
 from runtime.pipeline.survey import HOPELESS, Survey, whole_s
 
 MODES = ("auto", "pipeline", "replicated", "single")
@@ -66,17 +67,23 @@ class Pipeline:
             self._survey = Survey(rt, setup.options, chain, self.inputs)
         resources = self._survey.resources(everything=mode == "pipeline")
         self._resources = {resource.name: resource for resource in resources}
-        self.arrangements = [each for each in self._arrangements(resources) if mode in ("auto", each.mode)]
+        self.arrangements = (
+            [each for each in self._arrangements(resources) if mode in ("auto", each.mode)] if resources else []
+        )
         if not self.arrangements:
-            raise InputError(f"{setup.path}: the devices cannot run its kernels in mode {mode}")
+            cause = self._survey.problem or "its pins must allow that, and a device can have only one stage"
+            raise InputError(f"{setup.path}: the devices cannot run it in mode {mode}: {cause}")
         self._stages: list[list[Station]] = []
         self._streaming, self.measured = False, Measured(0, 0, 0)
+        self._source: Source | None = None
         self.arrangement = self._choose()
 
     def _inputs(self, given: str | Sequence[str] | None) -> list[str]:
         chain = self._chain
-        read = [name for name in chain.initial if name in chain.live[0]]
+        read = [name for name in chain.initial if name in chain.live[0] & chain.read]
         names = read[:1] if given is None else [given] if isinstance(given, str) else list(given)
+        if not names:
+            raise InputError(f"{chain.job.path}: it reads no buffer that a frame could fill")
         if wrong := [name for name in names if name not in read]:
             raise InputError(
                 f"{chain.job.path}: input {wrong[0]!r} is not one of the buffers that it reads: {', '.join(read)}"
@@ -98,7 +105,7 @@ class Pipeline:
             fps, slowest_s = sum(1 / copy.time for copy in copies), max(copy.time for copy in copies)
             window = round(slowest_s * fps) + 2 * (len(copies) - 1)  # so that a late frame idles no other station
             yield Arrangement("replicated", sorted(copies, key=lambda copy: copy.time), window, fps, window / fps)
-        if all(any(each.times[layer] < math.inf for each in resources) for layer in range(last + 1)):
+        with contextlib.suppress(NoPlan):
             bottleneck_s, _, stages = plan(resources, cores)
             window = len(stages) + (len(stages) > 1)
             yield Arrangement("pipeline", stages, window, 1 / bottleneck_s, window * bottleneck_s)
@@ -134,16 +141,18 @@ class Pipeline:
 
     def _trial(self, arrangement: Arrangement) -> float:
         count, start_s = max(4 * arrangement.window, round(_TRIAL_S * arrangement.predicted_fps)), time.perf_counter()
-        deque(flow(self._stages, itertools.repeat(self.inputs, count), arrangement.window), 0)
+        deque(flow(self._stages, Source(itertools.repeat(self.inputs, count), self._checked), arrangement.window), 0)
         return count / (time.perf_counter() - start_s)
 
     def map(self, frames: Iterable[Any]) -> Iterator[Arrays]:
         """Each frame's outputs, in order. A frame is an array, or with several inputs a dict of them."""
         if self._streaming or not self._stages:
             raise RunError("this Pipeline is " + ("in use by another `map`" if self._stages else "closed"))
-        self._streaming, chain, latencies = True, self._chain, deque[float](maxlen=10_000)
-        checked, start_s, count = itertools.starmap(self._checked, enumerate(frames)), time.perf_counter(), 0
-        stream = flow(self._stages, checked, self.arrangement.window)
+        if not (self._source and self._source.given is frames):
+            self._source = Source(iter(frames), self._checked)
+        chain, latencies, start_s, count = self._chain, deque[float](maxlen=10_000), time.perf_counter(), 0
+        stream, self._streaming = flow(self._stages, self._source, self.arrangement.window), True
+        self.measured = Measured(0, 0, 0)
         try:
             for values, latency_s in stream:
                 count, end_s = count + 1, time.perf_counter()
@@ -162,7 +171,10 @@ class Pipeline:
         given = frame if isinstance(frame, Mapping) else dict.fromkeys(list(self.inputs)[:1], frame)
         if given.keys() != self.inputs.keys():
             raise InputError(f"frame {index} must be a dict with the keys {', '.join(self.inputs)}")
-        arrays = {name: np.asarray(value) for name, value in given.items()}
+        try:
+            arrays = {name: np.asarray(value) for name, value in given.items()}
+        except ValueError as error:
+            raise InputError(f"frame {index} is not an array: {error}") from None
         for name, array in arrays.items():
             like = self.inputs[name]
             if array.shape != like.shape or not np.can_cast(

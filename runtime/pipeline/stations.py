@@ -1,17 +1,21 @@
 """Stretches of a chain, each on one device with a Runtime of its own, and the flow of frames through them."""
 
+import itertools
 import queue
 import threading
 import time
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 from runtime.api.bound_job import Arrays
 from runtime.api.chain import Chain
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
+
+Done = tuple[Arrays, float]  # a frame's buffers, and when it left a stage
 
 
 class Station:
@@ -36,32 +40,55 @@ class Station:
         return values | {name: array.copy() for name, array in self._stretch.gives.items()}
 
 
-def flow(stages: Sequence[Sequence[Station]], frames: Iterable[Arrays], window: int) -> Generator[tuple[Arrays, float]]:
+class Source:
+    """Frames that were read ahead but never answered come first in the next stream from the same iterator."""
+
+    def __init__(self, given: Iterator[Any], check: Callable[[int, Any], Arrays]) -> None:
+        self.given, self._check, self._count = given, check, itertools.count()
+        self.unanswered: deque[Arrays] = deque()
+        self._reading = threading.Lock()
+
+    def fetch(self) -> Arrays | None:
+        return next((self._check(next(self._count), frame) for frame in self.given), None)
+
+    def read_ahead(self, room: threading.Semaphore, stopped: threading.Event) -> Generator[Arrays]:
+        """Copies. It waits for an earlier stream's thread, which may be in the middle of a fetch."""
+        with self._reading:
+            earlier = list(self.unanswered)
+            while room.acquire() and not stopped.is_set() and (values := earlier.pop(0) if earlier else self._copy()):
+                yield values
+
+    def _copy(self) -> Arrays | None:
+        if values := self.fetch():
+            self.unanswered.append(values := {name: array.copy() for name, array in values.items()})
+        return values
+
+
+def flow(stages: Sequence[Sequence[Station]], source: Source, window: int) -> Generator[tuple[Arrays, float]]:
     """Each frame's buffers and latency, in order. A stage's stations take turns as they become free.
 
     At most `window` frames are under way. They are fetched in a thread, so that a slow source holds up no result.
     """
     if window == 1:
-        for values in frames:
+        while values := source.fetch():
             start_s = time.perf_counter()
             for (station,) in stages:
                 values = station(values)
             yield values, time.perf_counter() - start_s
         return
     room, stopped = threading.Semaphore(window), threading.Event()
-    coming: queue.SimpleQueue[tuple[Future[Arrays], float] | BaseException | None] = queue.SimpleQueue()
+    coming: queue.SimpleQueue[tuple[Future[Done], float] | BaseException | None] = queue.SimpleQueue()
     with ExitStack() as stack:
         crews = [_Crew(stations, stack) for stations in stages]
 
         def feed() -> None:
             try:
-                source = iter(frames)
-                while room.acquire() and not stopped.is_set() and (values := next(source, None)) is not None:
-                    start_s, future = time.perf_counter(), Future[Arrays]()
-                    future.set_result({name: array.copy() for name, array in values.items()})
-                    for crew in crews:
-                        future = crew.take(future)
-                    coming.put((future, start_s))
+                with closing(source.read_ahead(room, stopped)) as frames:
+                    for values in frames:
+                        (future := Future[Done]()).set_result((values, start_s := time.perf_counter()))
+                        for crew in crews:
+                            future = crew.take(future)
+                        coming.put((future, start_s))
                 coming.put(None)
             except BaseException as error:
                 coming.put(error)
@@ -71,9 +98,10 @@ def flow(stages: Sequence[Sequence[Station]], frames: Iterable[Arrays], window: 
             while item := coming.get():
                 if isinstance(item, BaseException):
                     raise item
-                values, latency_s = item[0].result(), time.perf_counter() - item[1]
+                source.unanswered.popleft()
+                values, end_s = item[0].result()
                 room.release()
-                yield values, latency_s
+                yield values, end_s - item[1]
         finally:
             stopped.set()
             room.release()
@@ -84,12 +112,12 @@ class _Crew:
         self._threads = stack.enter_context(ThreadPoolExecutor(len(stations), "tandem-stage"))
         self._idle = list(reversed(stations))  # the first, which is the fastest, is taken first
 
-    def take(self, before: Future[Arrays]) -> Future[Arrays]:
+    def take(self, before: Future[Done]) -> Future[Done]:
         return self._threads.submit(self._run, before)
 
-    def _run(self, before: Future[Arrays]) -> Arrays:
-        values, station = before.result(), self._idle.pop()
+    def _run(self, before: Future[Done]) -> Done:
+        (values, _), station = before.result(), self._idle.pop()
         try:
-            return station(values)
+            return station(values), time.perf_counter()
         finally:
             self._idle.append(station)

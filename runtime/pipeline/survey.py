@@ -7,11 +7,13 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import groupby
 from typing import Any
 
 from runtime.api.chain import Chain
 from runtime.api.runtime import Runtime
 from runtime.devices.choice import choose
+from runtime.engine.estimates import Link
 from runtime.errors import InputError
 from runtime.pipeline.planner import Resource
 from runtime.pipeline.stations import Station
@@ -27,6 +29,7 @@ Options = Mapping[str, Any]  # of a Runtime
 class Survey:
     def __init__(self, rt: Runtime, options: Options, chain: Chain, inputs: Collection[str]) -> None:
         self._options, self._chain, self._inputs = options, chain, inputs
+        self.problem = ""  # the first that kept a device from being timed
         self.cores = {device.id: 1 for device in rt.devices if device.kind == "gpu"}
         if units := sum(device.units for device in rt.hardware if device.info.kind == "cpu"):
             self.cores[CPU] = units
@@ -55,32 +58,35 @@ class Survey:
         return found
 
     def _timed(self, name: str, pool: str, cores: int, copies: int) -> Resource | None:
-        """With as many groups at work as fit, since they share caches, memory and Python."""
+        """Only the stretches that pins allow there."""
         chain, blank = self._chain, Resource(name, pool, cores, ())
-        able = [not step.device or pool.startswith(step.device.lower()[:3]) for step in chain.steps]
-        if not any(able):
-            return None
-        try:
-            with ExitStack() as stack, ThreadPoolExecutor(copies) as threads:
-                stations = []
-                for options in self.places([blank] * copies):
-                    stations.append(Station(options, chain, 0, len(able) - 1, self._inputs))
-                    stack.callback(stations[-1].rt.close)
-                together, link = (
-                    threading.Barrier(copies),
-                    next(iter(stations[0].rt.launcher.common.costs.links.values())),
-                )
-                laps = [lap for own in threads.map(_laps, stations, [together] * copies) for lap in own]
-        except InputError:  # the driver cannot divide the CPU, or build a kernel
-            return None
-        wall_s, *layers_s = map(statistics.mean, zip(*laps, strict=True))
         moving = {*self._inputs, *chain.written}
         sizes = [sum(chain.initial[name].nbytes for name in live & moving) for live in chain.live]
-        cuts_s = [nbytes / _MEMORY_BYTES_PER_S + link.copy_s(nbytes, True, False) for nbytes in sizes]
-        fixed_s = wall_s - sum(layers_s) - cuts_s[0] - cuts_s[-1]
-        before = [cuts_s[0] + fixed_s, *(cut_s + max(0, fixed_s) for cut_s in cuts_s[1:-1])]
-        times = [each if ok else math.inf for each, ok in zip(layers_s, able, strict=True)]
-        return Resource(name, pool, cores, times, before, cuts_s[1:])
+        times, before, after = [math.inf] * len(chain.steps), [0.0] * len(chain.steps), [0.0] * len(chain.steps)
+        allowed = [not step.device or pool.startswith(step.device.lower()[:3]) for step in chain.steps]
+        for layers in [list(run) for able, run in groupby(range(len(allowed)), allowed.__getitem__) if able]:
+            first, stop = layers[0], layers[-1] + 1
+            try:
+                link, (wall_s, *times[first:stop]) = self._means(self.places([blank] * copies), first, stop - 1)
+            except InputError as error:  # the driver cannot divide the CPU, or build a kernel
+                self.problem = self.problem or str(error)
+                return None
+            cuts_s = [n / _MEMORY_BYTES_PER_S + link.copy_s(n, True, False) for n in sizes[first : stop + 1]]
+            fixed_s = wall_s - sum(times[first:stop]) - cuts_s[0] - cuts_s[-1]
+            before[first:stop] = [cuts_s[0] + fixed_s, *(cut_s + max(0, fixed_s) for cut_s in cuts_s[1:-1])]
+            after[first:stop] = cuts_s[1:]
+        return Resource(name, pool, cores, times, before, after) if any(allowed) else None
+
+    def _means(self, places: Sequence[Options], first: int, last: int) -> tuple[Link, list[float]]:
+        """With all the places at work, since they share caches, memory and Python."""
+        with ExitStack() as stack, ThreadPoolExecutor(len(places)) as threads:
+            stations = []
+            for options in places:
+                stations.append(Station(options, self._chain, first, last, self._inputs))
+                stack.callback(stations[-1].rt.close)
+            together, (link,) = threading.Barrier(len(places)), stations[0].rt.launcher.common.costs.links.values()
+            laps = [lap for own in threads.map(_laps, stations, [together] * len(places)) for lap in own]
+        return link, list(map(statistics.mean, zip(*laps, strict=True)))
 
 
 def whole_s(resource: Resource) -> float:

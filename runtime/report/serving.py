@@ -34,9 +34,9 @@ def describe_serving(report: Report) -> Iterator[Table | str]:
     yield f"a load of 1 is what fcfs can serve: {report.capacity_per_s:,.1f} requests a second"
     if report.corun_error is not None:
         yield f"mean error of the predicted time of groups run side by side: {report.corun_error:.1%}"
-    if report.fewer_misses is not None and report.more_goodput is not None:
-        gains = f"misses {-report.fewer_misses:+.0%}, goodput {report.more_goodput:+.0%}"
-        yield f"headroom against the best other policy at each load: {gains}"
+    if report.more_goodput is not None:
+        misses = "they missed none" if report.fewer_misses is None else f"misses {-report.fewer_misses:+z.0%}"
+        yield f"headroom against the best other policy at each load: {misses}, goodput {report.more_goodput:+z.0%}"
 
 
 def load_charts(report: Report) -> Iterator[Chart]:

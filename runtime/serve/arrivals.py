@@ -39,8 +39,8 @@ def read_trace(path: Path, names: Sequence[str]) -> list[Arrival]:
             raise InputError(
                 "it needs a column job, one of time_s and time_ms, and at most one of target_s and target_ms"
             )
-        if unitless := {"target", "deadline"}.intersection(headers):
-            raise InputError(f"call the column {min(unitless)} target_s or target_ms, by its unit")
+        if unknown := [name for name in headers if name.startswith(("target", "deadline")) and name not in targets]:
+            raise InputError(f"call the column {unknown[0]} target_s or target_ms: the time allowed from the arrival")
         if not 0 < len(rows) <= MOST_REQUESTS:
             raise InputError(f"it must have from 1 to {MOST_REQUESTS:,} requests, not {len(rows):,}")
         for row in rows:

@@ -99,7 +99,8 @@ class Comparison:
                 server.add(setup.job())
                 calibration.solo_times(server, switch, number)
             report.jobs.append(JobRow(name, params, 0, 0))
-        report.corun_error = calibration.learn_sharing(server, switch, len(jobs), self.queue)
+        if any(device.startswith("gpu") for device in report.devices):
+            report.corun_error = calibration.learn_sharing(server, switch, len(jobs), self.queue)
         for number, row in enumerate(report.jobs):
             row.solo_s = statistics.median(calibration.solo_times(server, switch, number))
             row.target_s = target.amount * (row.solo_s if target.relative else 1)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.plain import Plain
-from benchmarks.workload import KERNELS, Workload, median_seconds
+from benchmarks.workload import KERNELS, Run, Workload, median_seconds
 from runtime import Pipeline, Runtime
 from runtime.pipeline.planner import Resource, plan
 
@@ -51,7 +51,7 @@ def pipelines(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         ):
             chosen, count = pipeline.arrangement, round(_STREAM_S / 3 * single.arrangement.predicted_fps)
             by_hand = plain[devices[:3]].prepare(workload, workload.copies(), rt).streaming("image", count)
-            runs = {
+            runs: dict[str, Run] = {
                 "chosen": partial(_stream, pipeline, count),
                 "single": partial(_stream, single, count),
                 "plain": by_hand,
@@ -60,7 +60,8 @@ def pipelines(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         stages = " | ".join(f"{stage.resource}: {stage.first}-{stage.last}" for stage in chosen.stages)
         yield (
             f"cnn {4 * quarter}, {devices}, {mode}: {chosen.mode} ({stages}) {fps['chosen']:.0f} fps, "
-            f"{fps['chosen'] / chosen.predicted_fps:.0%} of predicted; single {fps['single']:.0f}; plain {fps['plain']:.0f}; "
+            f"{fps['chosen'] / chosen.predicted_fps:.0%} of predicted; "
+            f"single {fps['single']:.0f}; plain {fps['plain']:.0f}; "
             f"latency {pipeline.measured.latency_s * 1e3:.2f} ms, predicted {chosen.predicted_latency_s * 1e3:.2f}"
         )
 
