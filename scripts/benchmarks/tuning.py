@@ -128,7 +128,7 @@ def _kernel_tuner(trials: Sequence[Trial], count: int, strategy: str, seed: int)
 
 def online(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """A launch repeated on `rt.array`s in two Runtimes by turns, one of which does not tune."""
-    cases = [("gpu", "atax", 5120, 3), ("gpu", "options", 20 << 20, 3), ("cpu", "mandelbrot", 320, 15)]
+    cases = [("gpu", "atax", 5120, 2), ("gpu", "options", 20 << 20, 2), ("cpu", "mandelbrot", 320, 12)]
     for kind, name, n, seconds in (case for case in cases if case[0] in plain):
         workload = Workload.load(name, {"n": n})
         workload.steps = workload.steps[:1] * 50
