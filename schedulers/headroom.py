@@ -11,7 +11,7 @@ from schedulers.serving import Claim, Serving
 
 _CAUTION = 1.03  # of a predicted time alone
 _DOUBT = 0.2  # of the time that running side by side adds
-_CLEARLY = 0.9
+_CLEARLY = 0.9  # of the summed times by turns, below which running side by side is worth it
 
 Remaining = Sequence[tuple[Task, float]]
 

@@ -69,12 +69,8 @@ class Serving:
 
     def __call__(self, view: View) -> list[Answer]:
         """Choosing takes about as long as a slice, so a choice stands for a few while the work stays the same."""
-        work = (*view.requests, len(view.urgent))
-        if (
-            work != self._stands[0]
-            or view.now_s > self._stands[1]
-            or not all(_can_go_on(view, c) for c in self._chosen)
-        ):
+        work, (chosen_among, until_s) = (*view.requests, len(view.urgent)), self._stands
+        if work != chosen_among or view.now_s > until_s or not all(_can_go_on(view, each) for each in self._chosen):
             claims = self.claims(view)
             if drops := list[Answer](self._drops(view, claims)):
                 return drops
@@ -132,18 +128,15 @@ class Serving:
 
     def _drops(self, view: View, claims: Sequence[Claim]) -> Iterator[Drop]:
         for index, claim in enumerate(claims):
-            request, task = claim.request, claim.next
+            request, task, spare_s = claim.request, claim.next, claim.request.deadline_s - view.now_s
             if index >= self._queue and not claim.begun:
                 yield Drop(request, f"{self._queue} requests were open already")
             elif not task or (claim.begun and not request.disposable):
                 continue
-            elif view.now_s > request.deadline_s:
+            elif spare_s < 0:
                 yield Drop(request, "its deadline had passed")
-            elif view.now_s + _SURE * claim.left_s > request.deadline_s and self._is_sure(
-                view, claim, task, len(claims)
-            ):
-                spare_ms = (request.deadline_s - view.now_s) * 1e3
-                yield Drop(request, f"it needed {claim.left_s * 1e3:.3g} ms more, and had {spare_ms:.3g}")
+            elif _SURE * claim.left_s > spare_s and self._is_sure(view, claim, task, len(claims)):
+                yield Drop(request, f"it needed {claim.left_s * 1e3:.3g} ms more, and had {spare_s * 1e3:.3g}")
 
     def _is_sure(self, view: View, claim: Claim, task: Task, claims: int) -> bool:
         """Not on a guess. And now and then an idle machine tries anyway, in case the timings were spikes."""
@@ -178,10 +171,8 @@ class Serving:
         """It is one of a few round numbers, because the plans for a slice are kept."""
         if task.groups == 1 or task.id in self._slices or not (task.request or self.slices_all):
             return self._slices.get(task.id, 1)
-        whole_s, kernel_s = (
-            min(view.alone_s(task, device), view.left_s(task, device)),
-            view.estimate(task, device, 0, None, False).kernel_s,
-        )
+        whole_s = min(view.alone_s(task, device), view.left_s(task, device))
+        kernel_s = view.estimate(task, device, 0, None, False).kernel_s
         index = bisect_right(_COUNTS, min(task.groups, max(1, 1.2 * whole_s / self._slice_s))) - 1
         while index:
             slice_s = view.estimate(task, device, 0, task.groups // _COUNTS[index], False).kernel_s
