@@ -58,9 +58,8 @@ class Result(Struct):
     default_s: float = 0
     finished: bool = False
     trials: list[Trial] = []
-    variant: tuple[str, tuple[_Positive, ...], _Positive] | None = (
-        None  # source, size and operations with the best defines
-    )
+    # The source, size and operations with the best defines.
+    variant: tuple[str, tuple[_Positive, ...], _Positive] | None = None
 
     @property
     def identity(self) -> tuple[str, ...]:
