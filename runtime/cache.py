@@ -20,6 +20,11 @@ def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+def fingerprint(*parts: object) -> str:
+    """Stored timings and tuning results are found by it, so it must not change."""
+    return digest(repr(parts).encode()).hex()[:32]
+
+
 def folder() -> Path:
     return Path(os.environ.get("TANDEM_CACHE_DIR") or platformdirs.user_cache_dir("tandem")).absolute()
 

@@ -48,6 +48,11 @@ def walk(entry: Step | Loop, named: dict[str, T], saves: Counter[str]) -> Iterat
             yield each
 
 
+def launches(job: Job, named: dict[str, T]) -> Iterator[Step]:
+    """A walk through the whole job that saves nothing."""
+    return (each for entry in job.steps for each in walk(entry, named, Counter()) if isinstance(each, Step))
+
+
 class BoundJob:
     def __init__(self, rt: Runtime, job: Job, copies: int = 1) -> None:
         self._rt, self.job, self.buffers = rt, job, dict(job.buffers)

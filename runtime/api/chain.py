@@ -1,13 +1,12 @@
 """A job as a plain list of launches that can be run again and again on new inputs, whole or a stretch at a time."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime.api.bound_job import Arrays, BoundJob, fill, walk
+from runtime.api.bound_job import Arrays, BoundJob, fill, launches
 from runtime.api.kernel import Call
 from runtime.api.runtime import Runtime
 from runtime.errors import InputError, located
@@ -29,8 +28,7 @@ class Chain:
             if job.launches + sum(isinstance(entry, Step) for entry in job.steps) > MOST_LAUNCHES:
                 raise InputError(f"it may make at most {MOST_LAUNCHES:,} launches")
             self.job, bound, names = job, BoundJob(rt, job), {name: name for name in job.buffers}
-            walks = (each for entry in job.steps for each in walk(entry, names, Counter()))
-            self.steps = [renamed(step, names) for step in walks if isinstance(step, Step)]
+            self.steps = [renamed(step, names) for step in launches(job, names)]
             self.outputs = {name: names[name] for name in bound.outputs}  # and the buffer that each ends up in
             self._uses = [_use(rt, bound, step) for step in self.steps]
             if not self.steps:

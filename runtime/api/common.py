@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from runtime.api.registry import Registry
 from runtime.api.task import Failures, Task
 from runtime.devices.residence import Datum
-from runtime.engine.history import ChunkRecord, History
+from runtime.engine.history import ChunkRecord, History, kernel_time_s
 from runtime.measure.costs import CostModel, LaunchTiming
 from runtime.tune.library import Library
 
@@ -52,7 +52,7 @@ class Common:
         """From the records of one placement, `crowded` by other devices or `queued` with others on its own."""
         device = records[0].device
         items = sum([math.prod(record.size) for record in records])
-        kernel_s = sum([record.phases["kernel"].busy_s for record in records])
+        kernel_s = kernel_time_s(records)
         timing.observe(device, items, crowded or queued, kernel_s, records[-1].end_s - records[0].start_s)
         if writes := [record.phases["write"] for record in records if record.bytes_in and "write" in record.phases]:
             nbytes = sum([record.bytes_in for record in records])

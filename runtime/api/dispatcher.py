@@ -19,7 +19,7 @@ from runtime.devices.execute import Order, execute
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
 from runtime.engine.estimates import Operand, Work
-from runtime.engine.history import ChunkRecord
+from runtime.engine.history import ChunkRecord, kernel_time_s
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
 from runtime.errors import Dropped, RunError
 from runtime.measure.costs import KernelCosts
@@ -197,8 +197,7 @@ class Dispatcher:
         common, pending = self._common, self._pending[placement.task.id]
         with common.lock:
             if trying:
-                kernel_s = sum([record.phases["kernel"].busy_s for record in records])
-                trying.report(kernel_s, records[-1].end_s - records[0].start_s if records else math.inf)
+                trying.report(kernel_time_s(records), records[-1].end_s - records[0].start_s if records else math.inf)
             if records:
                 pending.task.records += records
                 common.history.add(len(records), records.copy)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from runtime.api import admission
 from runtime.api.arrays import Array
-from runtime.api.bound_job import Arrays, BoundJob, allocate, fill, walk
+from runtime.api.bound_job import Arrays, BoundJob, allocate, fill, launches, walk
 from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
@@ -232,17 +232,14 @@ def _reference(rt: Runtime, bound: BoundJob, job: Job, seed: int) -> Arrays:
     """The job's result with every kernel whole, in the listed order, on the first GPU that can run it, if any."""
     arrays = allocate(bound.buffers)
     fill(arrays, bound.buffers, seed)
-    for entry in job.steps:
-        for step in walk(entry, arrays, Counter()):
-            if isinstance(step, Snapshot):
-                continue
-            for device in rt.devices:
-                try:
-                    with located(step.place):
-                        request = bound.request(replace(step, device=device.id), arrays, reference=True)
-                        rt.launcher.start(request).result()
-                    break
-                except InputError:
-                    if device is rt.devices[-1]:
-                        raise
+    for step in launches(job, arrays):
+        for device in rt.devices:
+            try:
+                with located(step.place):
+                    request = bound.request(replace(step, device=device.id), arrays, reference=True)
+                    rt.launcher.start(request).result()
+                break
+            except InputError:
+                if device is rt.devices[-1]:
+                    raise
     return arrays

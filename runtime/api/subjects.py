@@ -1,12 +1,11 @@
 """A job's distinct launches, each with the contents that it really meets, for profiling and tuning."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runtime import cache
-from runtime.api.bound_job import Arrays, BoundJob, fill, walk
+from runtime.api.bound_job import Arrays, BoundJob, fill, launches
 from runtime.api.runtime import Runtime
+from runtime.cache import fingerprint
 from runtime.errors import located
 from runtime.job.loops import job_samples
 from runtime.job.model import BufferName, Job, Step
@@ -24,7 +23,7 @@ def launch_digest(job: Job, step: Step) -> str:
         return (job.buffers[arg.name].dtype.str, job.buffers[arg.name].shape) if isinstance(arg, BufferName) else arg
 
     pairs = enumerate(step.args) if isinstance(step.args, tuple) else step.args.items()
-    return _digest(step.size, step.local, step.offset, [(key, described(arg)) for key, arg in pairs], step.coarsen)
+    return fingerprint(step.size, step.local, step.offset, [(key, described(arg)) for key, arg in pairs], step.coarsen)
 
 
 def job_digest(job: Job) -> str:
@@ -34,16 +33,12 @@ def job_digest(job: Job) -> str:
         for each in job.buffers.values()
     ]
     steps = [(s.place, s.size, s.local, s.offset, s.args, s.defines, s.tunable) for _, s in job_samples(job.steps)]
-    return _digest(buffers, steps, job.launches)
+    return fingerprint(buffers, steps, job.launches)
 
 
 def tuning_digest(job: Job, step: Step, of_job: str) -> str:
     """Defines are only checked, not proven, so what is found for them holds for one entry of one job."""
-    return _digest(launch_digest(job, step), step.entry, of_job) if step.tunable else launch_digest(job, step)
-
-
-def _digest(*parts: object) -> str:
-    return cache.digest(repr(parts).encode()).hex()[:32]
+    return fingerprint(launch_digest(job, step), step.entry, of_job) if step.tunable else launch_digest(job, step)
 
 
 def subjects(bound: BoundJob, tuning: bool = False) -> list[Subject]:
@@ -72,15 +67,12 @@ def visit(rt: Runtime, bound: BoundJob, seed: int, tuning: bool = False) -> Iter
     """Runs the job, and stops before each of its subjects. The arrays must be as they were when it goes on."""
     waiting, named = {subject.step.place: subject for subject in subjects(bound, tuning)}, dict(bound.arrays)
     fill(named, bound.buffers, seed)
-    for entry in bound.job.steps:
-        for step in walk(entry, named, Counter()):
-            if not isinstance(step, Step):
-                continue
-            if subject := waiting.pop(step.place, None):
-                rt.wait()
-                yield subject, named
-            if not waiting:
-                return
-            with located(step.place):
-                bound.launch(step, named)
-            rt.launcher.keep_pace()
+    for step in launches(bound.job, named):
+        if subject := waiting.pop(step.place, None):
+            rt.wait()
+            yield subject, named
+        if not waiting:
+            return
+        with located(step.place):
+            bound.launch(step, named)
+        rt.launcher.keep_pace()

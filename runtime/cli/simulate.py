@@ -1,16 +1,15 @@
 """Compare selectors on a described machine, with a job or with random graphs."""
 
 import argparse
-import json
 import os
 import statistics
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runtime.cli.examples import job_path
-from runtime.cli.options import add_job_options, add_selector_options, decimal, natural, selector_options
+from runtime.cli.options import add_job_options, add_selector_options, decimal, natural, read_setup, selector_options
 from runtime.errors import InputError
+from runtime.files import to_json
 
 if TYPE_CHECKING:
     from runtime.simulate.model import Graph
@@ -59,7 +58,7 @@ def execute(args: argparse.Namespace) -> int:
         ]
         devices = [{"id": device.id, "kind": device.kind} for device in machine.devices]
         summary = {"devices": devices, "lower_bound_s": bound_s, "lower_bounds_s": result.bounds_s}
-        print(json.dumps(summary | {"selectors": selectors, "notes": [note]}, indent=1))
+        sys.stdout.buffer.write(to_json(summary | {"selectors": selectors, "notes": [note]}))
         return 0
     from runtime.report import tables
 
@@ -88,10 +87,9 @@ def _graphs(args: argparse.Namespace) -> "tuple[list[Graph], str]":
             raise InputError(f"--graphs must be from 1 to 10,000, not {args.graphs}")
         return [layered_graph(args.seed + n) for n in range(args.graphs)], f"medians over {args.graphs} random graphs"
     from runtime.api.runtime import Runtime
-    from runtime.job import load_job
     from runtime.simulate.recorded import Costs, job_graph, read_costs
 
-    job = load_job(job_path(args.job), dict(args.set), args.source_path)
+    job = read_setup(args).job()
     costs = read_costs(args.costs) if args.costs else Costs()
     with Runtime() as rt:
         graph, sources = job_graph(rt, job, costs)

@@ -102,7 +102,7 @@ class Device:
         capped = memory_cap is not None and found.kind == "gpu"
         self.memory_bytes = min(self.own_memory_bytes, memory_cap or 0) if capped else self.own_memory_bytes
         self.locks_pages = locks_pages(handle)
-        key = cache.digest(repr((identity(handle), self.units, self.in_place)).encode()).hex()[:16]
+        key = cache.fingerprint(identity(handle), self.units, self.in_place)[:16]
         self.hardware = Hardware(key, self.units, is_gpu, self.in_place)
         self._lock = threading.Lock()
         self._resources: Resources | None = None

@@ -1,7 +1,7 @@
 """What ran where, and when."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -42,6 +42,11 @@ class ChunkRecord(Struct, frozen=True):
             end_s=self.end_s - origin_s,
             phases=phases,
         )
+
+
+def kernel_time_s(records: Iterable[ChunkRecord]) -> float:
+    """They must have been timed."""
+    return sum([record.phases["kernel"].busy_s for record in records])
 
 
 class History:

@@ -33,6 +33,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def check_version(found: object, known: int) -> None:
+    if found != known:
+        raise InputError(f"its format has version {found!r}; this Tandem reads version {known}")
+
+
 def convert(document: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(document, kind)

@@ -12,7 +12,7 @@ import numpy as np
 
 from runtime.errors import InputError, located
 from runtime.job.data import open_npy
-from runtime.job.decoding import convert, find_file
+from runtime.job.decoding import check_version, convert, find_file
 from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
 from runtime.job.loops import DEEPEST, count_launches
 from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
@@ -30,8 +30,8 @@ _MOST_VARIANTS = 1024
 
 
 def read_job(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
-    if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
-        raise InputError(f"its format has version {document['version']!r}; this Tandem reads version {VERSION}")
+    if isinstance(document, dict):
+        check_version(document.get("version", VERSION), VERSION)
     file = convert(document, JobFile)
     reader = _Reader([path.parent, *search], resolve_params(file.params, settings), {})
     for name, entry in file.buffers.items():

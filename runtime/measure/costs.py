@@ -18,7 +18,7 @@ _SHARED_OVERRUN, _MOST_OVERRUN = 1.2, 4
 
 
 def kernel_key(text: str, options: tuple[str, ...], name: str) -> str:
-    return cache.digest(repr((text, options, name)).encode()).hex()[:32]
+    return cache.fingerprint(text, options, name)
 
 
 class CostModel:

@@ -14,6 +14,7 @@ from runtime.api.chain import Chain
 from runtime.api.runtime import Runtime
 from runtime.devices.choice import choose
 from runtime.engine.estimates import Link
+from runtime.engine.history import kernel_time_s
 from runtime.errors import InputError
 from runtime.pipeline.planner import Resource
 from runtime.pipeline.stations import Station
@@ -106,5 +107,5 @@ def _laps(station: Station, together: threading.Barrier) -> list[list[float]]:
     while (start_s := time.perf_counter()) < end_s or len(laps) < _FEWEST_RUNS:
         station({})
         wall_s = time.perf_counter() - start_s
-        laps.append([wall_s, *(sum(row.phases["kernel"].busy_s for row in task.history) for task in station.tasks)])
+        laps.append([wall_s, *(kernel_time_s(task.history) for task in station.tasks)])
     return laps

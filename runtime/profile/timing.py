@@ -9,6 +9,7 @@ from runtime.api.arrays import as_bytes
 from runtime.api.bound_job import Arrays, BoundJob
 from runtime.api.runtime import Runtime
 from runtime.api.setup import Setup
+from runtime.engine.history import kernel_time_s
 from runtime.errors import located
 from runtime.job.model import Job, Step
 from runtime.plan.memory import copy_bytes
@@ -49,7 +50,7 @@ class Stopwatch:
         run_s = time.perf_counter() - start_s
         for name, before in self._before.items():
             copy_bytes(as_bytes(self._named[name]), as_bytes(before))
-        return Lap(run_s, max(1e-9, sum(record.phases["kernel"].busy_s for record in task.history)))
+        return Lap(run_s, max(1e-9, kernel_time_s(task.history)))
 
     def laps(self, step: Step, warmups: int, runs: int, seconds: float) -> list[Lap]:
         """Fewer than asked for once `seconds` have passed, but one warm-up and one run in any case."""

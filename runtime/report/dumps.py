@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, to_builtins
 from runtime.engine.history import Moment, Phase
 from runtime.errors import InputError, located
 from runtime.files import read_text, replacing, to_json
-from runtime.job.decoding import convert, decode_json
+from runtime.job.decoding import check_version, convert, decode_json
 from runtime.measure.utilization import Peaks, Rates
 
 VERSION = 1
@@ -142,8 +142,7 @@ def is_dump(document: object) -> bool:
 
 
 def from_document(document: Any) -> Profile:
-    if document.get("version") != VERSION:
-        raise InputError(f"its format has version {document.get('version')!r}; this Tandem reads version {VERSION}")
+    check_version(document.get("version"), VERSION)
     return as_profile(convert(document, Run)) if "history" in document else convert(document, Profile)
 
 

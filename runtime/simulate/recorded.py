@@ -9,14 +9,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from runtime.api.bound_job import BoundJob, walk
+from runtime.api.bound_job import BoundJob, launches
 from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.errors import InputError, located
 from runtime.files import read_text
 from runtime.job.decoding import convert, decode_json
 from runtime.job.model import Job
-from runtime.job.model import Step as JobStep
 from runtime.measure.guess import Hardware
 from runtime.report.dumps import HistoryRow, Row, Seconds, from_document, is_dump
 from runtime.simulate.model import Graph, Step, Usage
@@ -67,12 +66,10 @@ def job_graph(rt: Runtime, job: Job, costs: Costs) -> tuple[Graph, Counter[str]]
         bound, steps, sources = BoundJob(rt, job), list[Step](), Counter[str]()
         named, numbers = dict(bound.arrays), {id(array): index for index, array in enumerate(bound.arrays.values())}
         blank = {numbers[id(array)] for name, array in named.items() if bound.buffers[name].blank}
-        for entry in job.steps:
-            for step in walk(entry, named, Counter()):
-                if isinstance(step, JobStep):
-                    with located(step.place):
-                        request = bound.request(step, named)
-                    steps.append(_step(rt, request, _usages(request, numbers, blank), costs, sources))
+        for step in launches(job, named):
+            with located(step.place):
+                request = bound.request(step, named)
+            steps.append(_step(rt, request, _usages(request, numbers, blank), costs, sources))
         names = {step.name for step in steps}
         if unknown := sorted({name for name, _ in costs.launch_s} - names):
             raise InputError(f"the costs name {unknown[0]}, but its kernels are {', '.join(sorted(names))}")

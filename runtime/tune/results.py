@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from runtime import cache
 from runtime.errors import InputError, located
 from runtime.files import read_text, replacing
-from runtime.job.decoding import convert, decode_json
+from runtime.job.decoding import check_version, convert, decode_json
 from runtime.job.model import Defines
 from runtime.plan.calls import MOST_COARSENING, Setting
 
@@ -96,8 +96,7 @@ def stored(source: str) -> list[Result]:
 
 
 def store(result: Result) -> None:
-    name = cache.digest(repr(result.identity).encode()).hex()[:32]
-    write(_folder(result.source) / f"{name}.json", [result])
+    write(_folder(result.source) / f"{cache.fingerprint(*result.identity)}.json", [result])
 
 
 def read(path: Path) -> list[Result]:
@@ -106,8 +105,7 @@ def read(path: Path) -> list[Result]:
         document = decode_json(text)
         if not (isinstance(document, dict) and "results" in document):
             raise InputError("it is not a file from `tandem tune --export`")
-        if document.get("version") != VERSION:
-            raise InputError(f"its format has version {document.get('version')!r}; this Tandem reads version {VERSION}")
+        check_version(document.get("version"), VERSION)
         return convert(document, _File).results
 
 

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime import Runtime
-from runtime.api.bound_job import Arrays, fill, walk
+from runtime.api.bound_job import Arrays, fill, launches
 from runtime.api.chain import renamed
 from runtime.api.verify import compare
 from runtime.job import load_job
@@ -39,9 +38,8 @@ class Workload:
     @classmethod
     def load(cls, name: str, params: Mapping[str, int], allocate: Callable[..., NDArray[Any]] = np.empty) -> "Workload":
         job = bundled(name, params)
-        names, steps = {each: each for each in job.buffers}, []
-        for entry in job.steps:
-            steps += [renamed(step, names) for step in walk(entry, names, Counter()) if isinstance(step, Step)]
+        names = {each: each for each in job.buffers}
+        steps = [renamed(step, names) for step in launches(job, names)]
         arrays = {buffer.name: allocate(buffer.shape, buffer.dtype) for buffer in job.buffers.values()}
         fill(arrays, job.buffers, seed=0)
         return cls(name, dict(job.buffers), steps, [names[each] for each in job.outputs or ()], arrays)
