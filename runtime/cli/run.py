@@ -24,7 +24,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--select",
         metavar="NAME",
-        help="eft (the default), dynamic, baseline, lookahead, adbias, a plug-in, module:attr or file.py:attr",
+        help="eft (the default), dynamic, baseline, lookahead, adbias, fcfs, sjf, edf, headroom, "
+        "a plug-in, module:attr or file.py:attr",
     )
     options.add_selector_options(parser, "an option of the selector")
     options.add_device_options(parser)
