@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from runtime.errors import Dropped, InputError, RunError, SelectorError, TandemError
+from runtime.errors import DataLost, Dropped, InputError, RunError, SelectorError, TandemError
 
 if TYPE_CHECKING:
     from runtime.api.runtime import Runtime
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from runtime.plan.launch import LocalMemory, Sampler
 
 __all__ = [
+    "DataLost",
     "Dropped",
     "InputError",
     "LocalMemory",

@@ -20,6 +20,10 @@ class SelectorError(RunError):
     """A selector raised, made an impossible placement, or stalled an idle machine."""
 
 
+class DataLost(RunError):
+    """A device failed while it had the only copy of some data, or had half written it."""
+
+
 class Dropped(RunError):
     """A request could not keep its deadline, and was given up before it had written anything."""
 

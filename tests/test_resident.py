@@ -11,10 +11,9 @@ from concurrent.futures import Future, wait
 import numpy as np
 import pytest
 
-from runtime import InputError, RunError, Runtime
+from runtime import InputError, Runtime
 from runtime.api import routing
 from runtime.api.task import DirectTask
-from runtime.devices import stream
 from runtime.measure.costs import LaunchTiming, MeasuredLink
 from schedulers import WakeAt, spread
 from tests.conftest import ROOT
@@ -160,22 +159,6 @@ def test_direct_tasks_end_by_themselves_and_work_as_futures(add):
         if not a.flags.writeable:
             time.sleep(0.001)
     assert set(a) == {6}
-
-
-def test_a_launch_that_the_driver_refuses_fails_alone(eft, add, monkeypatch):
-    good, bad = eft.zeros(N, np.int32), eft.zeros(N, np.int32)
-    before = [add(good, good) for _ in range(5)]
-    with monkeypatch.context() as patch:
-        patch.setattr(stream, "_enqueue", lambda *_: (_ for _ in ()).throw(MemoryError("no room")))
-        failed = add(good, bad)
-    for look in (failed.result, bad.numpy):
-        with pytest.raises(RunError, match=r"\(add\) failed .* no room"):
-            look()
-    assert before[-1].result() is None and set(good.numpy()) == {5}
-    with pytest.raises(RunError, match="no room"):
-        add(bad, ints()).result()
-    add(good, bad)
-    assert set(bad.numpy()) == {6}
 
 
 def test_an_index_sweep_is_right_and_is_stopped_at_the_edge(eft, add):

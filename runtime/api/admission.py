@@ -6,18 +6,20 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from runtime import breadcrumbs
 from runtime.access.boxes import total_bytes
 from runtime.api.common import Common
 from runtime.api.loans import Loans
 from runtime.api.request import Request
-from runtime.api.signature import build_failure
+from runtime.api.signature import build_failure, refusal
 from runtime.devices.device import Device
-from runtime.devices.discovery import usable_cores
+from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.holdings import limits_for
 from runtime.devices.programs import BuildError
 from runtime.devices.transfers import staging_pays
 from runtime.engine.estimates import cost_of, effective_class
-from runtime.errors import InputError
+from runtime.errors import InputError, RunError
+from runtime.host import usable_cores
 from runtime.plan.calls import source_text
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
@@ -48,10 +50,14 @@ def check(request: Request, devices: Sequence[Device], loans: Loans) -> None:
     check_writeable(request, loans)
     if request.pin is not None and not any(device.matches(request.pin) for device in devices):
         raise InputError(f"it is pinned to {request.pin!r}, but the devices are {', '.join(d.id for d in devices)}")
+    note_unfit(request, devices)
+    require_device(request, devices)
+
+
+def note_unfit(request: Request, devices: Sequence[Device]) -> None:
     for device in devices:
         if device.id not in request.refused and (reason := _unfit(request, device)):
             request.refused[device.id] = reason
-    require_device(request, devices)
 
 
 def check_writeable(request: Request, loans: Loans) -> None:
@@ -64,7 +70,8 @@ def check_writeable(request: Request, loans: Loans) -> None:
 def require_device(request: Request, devices: Sequence[Device]) -> None:
     if len(request.refused) == len(devices):
         asked = [device for device in devices if request.pin is None or device.matches(request.pin)]
-        raise build_failure(request.launch.source, {device.id: request.refused[device.id] for device in asked})
+        error = build_failure(request.launch.source, {device.id: request.refused[device.id] for device in asked})
+        raise RunError(f"kernel {request.name}: {error}") if request.failed else error
 
 
 def _unfit(request: Request, device: Device) -> str:
@@ -107,7 +114,8 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
 
 def _assess(request: Request, devices: Sequence[Device], common: Common, policy: Policy) -> bool:
     """Returns whether the launch is likely to be cut."""
-    able = [device.info for device in devices if device.id not in request.refused]
+    fit = [device for device in devices if device.id not in request.refused]
+    able = [device.info for device in [each for each in fit if not each.health.retired] or fit]
     able, links = [device for device in able if device.id not in common.spared] or able, common.costs.links
     request.able, groups = tuple([device.id for device in able]), request.launch.layout.groups
     if not able:
@@ -166,12 +174,16 @@ def _ready(launch: Launch, build: Build) -> bool:
 
 def _build(request: Request, build: Build) -> None:
     (device, text, staged), launch = build, request.launch
+    breadcrumbs.leave("building", request.name, device.id)
     try:
         device.resources.programs.kernel(text, launch.source.options, launch.layout.summary.name)
+        if staged:
+            device.resources.staging.warm()
     except BuildError as error:
         if text in (launch.source.text, launch.layout.summary.chunk_source):
-            request.refused[device.id] = f"it does not build:\n{error}"
+            request.refused[device.id] = refusal(error)
         else:
             request.shape.tuning.give_up(device.id)
-    if staged:
-        device.resources.staging.warm()
+    except DEVICE_ERRORS as error:
+        device.health.note(error)
+        request.refused[device.id], request.failed = refusal(error), True

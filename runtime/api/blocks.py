@@ -18,6 +18,7 @@ class Episode:
         self._settle, self._hurry, self.failures = settle, hurry, failures
         self.done = self.wanted = False
         self.error: BaseException | None = None
+        self.redone: dict[int, tuple[list[ChunkRecord], BaseException | None]] = {}  # by task, if its device failed
         self._futures: list[Task] = []
         self._lock = threading.Lock()
 
@@ -36,7 +37,10 @@ class Episode:
             if not self.poll():
                 self._futures.append(task)
                 return
-        task.conclude(self.error)
+        task.conclude(self.error_of(task.id))
+
+    def error_of(self, task: int) -> BaseException | None:
+        return self.redone[task][1] if task in self.redone else self.error
 
     def end(self, error: BaseException | None) -> list[Task]:
         """Returns the futures that are yet to be told."""

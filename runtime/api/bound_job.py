@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import psutil
 from numpy.typing import NDArray
 
 from runtime.api.arguments import in_order
@@ -14,7 +13,8 @@ from runtime.api.kernel import Kernel
 from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
-from runtime.errors import InputError, located
+from runtime.errors import located
+from runtime.host import require_memory
 from runtime.job import data
 from runtime.job.loops import Snapshot, Swap, job_samples, swaps, unroll
 from runtime.job.model import Buffer, BufferName, Job, Loop, Step
@@ -25,12 +25,9 @@ T = TypeVar("T")
 
 
 def allocate(buffers: Mapping[str, Buffer], copies: int = 1) -> Arrays:
-    needed, available = copies * sum(buffer.nbytes for buffer in buffers.values()), psutil.virtual_memory().available
-    if needed > available:
+    if needed := copies * sum(buffer.nbytes for buffer in buffers.values()):
         largest = max(buffers.values(), key=lambda buffer: buffer.nbytes)
-        raise InputError(
-            f"its buffers need {needed:,} bytes ({largest.name} has {largest.nbytes:,}), but {available:,} are free"
-        )
+        require_memory(needed, f"its buffers need {needed:,} bytes ({largest.name} has {largest.nbytes:,})")
     return {name: aligned_zeros(buffer.shape, buffer.dtype) for name, buffer in buffers.items()}
 
 

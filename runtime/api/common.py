@@ -3,13 +3,18 @@
 import math
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from runtime.api.registry import Registry
-from runtime.api.task import Failures, Task
+from runtime.api.task import Failures, Spoiled, Task
 from runtime.devices.residence import Datum
 from runtime.engine.history import ChunkRecord, History, kernel_time_s
+from runtime.errors import Dropped
 from runtime.measure.costs import CostModel, LaunchTiming
 from runtime.tune.library import Library
+
+if TYPE_CHECKING:
+    from runtime.api.request import Request
 
 
 class Common:
@@ -37,9 +42,25 @@ class Common:
         self.next_id += 1
         self.failures.add(error)
         for datum in written:
-            datum.error = error
+            self.spoil(datum, error)
         task.conclude(error)
         return task
+
+    def note_outcome(self, request: "Request", error: BaseException | None) -> None:
+        """Of a held launch that has ended. What a failed one writes is undefined."""
+        for index, claim in request.claims.items() if not isinstance(error, Dropped) else ():
+            datum = request.data[index]
+            if claim.written and error:
+                self.spoil(datum, error)
+            elif claim.replaces(datum.nbytes):
+                datum.error = None
+        if error and not (request.target and request.target.disposable and isinstance(error, Dropped)):
+            self.failures.add(error)
+
+    def spoil(self, datum: Datum, error: BaseException) -> None:
+        datum.error = error
+        if not datum.lasting:
+            self.failures.spoil(error, Spoiled(datum.address, datum.address + datum.nbytes, datum.owner))
 
     def learn(
         self,

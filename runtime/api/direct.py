@@ -9,18 +9,23 @@ import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from runtime import breadcrumbs
 from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
 from runtime.api.interrupts import Uninterrupted
+from runtime.api.journal import MOST_ENTRIES, Entry, Remake, make_again, remade
 from runtime.api.lease import Lease, Lent, lent_by
 from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route
 from runtime.api.task import DirectTask, Task
-from runtime.devices.execute import DEVICE_ERRORS, failure
-from runtime.devices.stream import Event, Step, Stream, Tokens
+from runtime.devices.device import Device
+from runtime.devices.health import DEVICE_ERRORS
+from runtime.devices.stream import Event, Step, Stream, Tokens, has_ended
+from runtime.errors import DataLost
 from runtime.plan.calls import DEFAULT
 
 if TYPE_CHECKING:
@@ -46,16 +51,23 @@ class Known:
     lent: list[Lent]
     era: object  # in which its arrays were claimed
     stream: Stream
+    remake: Remake
     tuner: "OnlineTuner | None" = None
     trying: bool = False  # the tuner is to be asked about its next launch
 
 
 class Direct:
     def __init__(
-        self, common: Common, settle: Callable[[Episode], None], hurry: Callable[[], None], watch: Callable[[], None]
+        self,
+        devices: Sequence[Device],
+        common: Common,
+        settle: Callable[[Episode], None],
+        hurry: Callable[[], None],
+        watch: Callable[[], None],
     ) -> None:
         """Tasks call `settle` to wait, and `hurry` to ask without waiting. `watch` is told of unfinished launches."""
         self._common, self._settle, self._hurry, self._watch = common, settle, hurry, watch
+        self._devices = devices
         self.known: dict[Hashable, Known] = {}
         self.stream: Stream | None = None
         self.block: Block | None = None  # None if every launch is done
@@ -69,6 +81,9 @@ class Direct:
         self._novel = False  # the stream has a launch that may never come again, so its buffers are better reused
         self._due_s = 0.0  # when the launches so far should have ended
         self._leader: Route | None = None  # of the episode's first launch
+        self._journal: list[Entry] = []  # the episode's launches, unless there have been too many
+        self._first_id = 0  # of the episode
+        self._args: dict[Step, Sequence[Any]] = {}  # that each has had in this era
 
     @property
     def ahead_s(self) -> float:
@@ -82,7 +97,10 @@ class Direct:
         if known.era is self.era:
             return self._launch(known, tokens)
         with Uninterrupted():
-            return self._launch(known, tokens) if self._lease.renew(known.lent, args) else None
+            if not self._lease.renew(known.lent, args):
+                return None
+            self._args[known.step] = args
+            return self._launch(known, tokens)
 
     def reshaped(self, known: Known, tokens: Tokens, grid: Grid) -> Task | None:
         """A launch that has claimed its whole arrays, again with other sizes and indices."""
@@ -93,21 +111,32 @@ class Direct:
         known.step.reshape(grid)
         return self._launch(known, tokens)
 
-    def _launch(self, known: Known, tokens: Tokens) -> Task:
+    def _launch(self, known: Known, tokens: Tokens, problem: Exception | None = None) -> Task:
+        """With a `problem`, it has been tried already."""
         common, stream, block = self._common, known.stream, self.block or self._open_block()
+        claims = None
         try:
+            if problem:
+                raise problem
             if known.era is self.era and not (stream.timed or known.trying):
                 stream.launch(known.step, tokens)
             else:
-                self._launch_slowly(known, tokens, block)
+                claims = len(stream.undos)
+                problem = self._launch_slowly(known, tokens, block)
         except Exception as error:
-            return self._failed(known, error)
+            if task := self._refused((known, tokens, known.row), claims, error):
+                return task
+            problem = error
         block.rows.append(known.row)
+        self._journal.append((known, tokens, known.row))
         self.budget -= known.beats
         common.next_id = (id := common.next_id) + 1
+        if problem:
+            self._abandon(problem)
         return DirectTask(id, block)
 
-    def _launch_slowly(self, known: Known, tokens: Tokens, block: Block) -> None:
+    def _launch_slowly(self, known: Known, tokens: Tokens, block: Block) -> Exception | None:
+        """Raises if the launch was not made. Returns what went wrong after it was."""
         stream, uploads, claims = known.stream, list[Event](), known.era is not self.era
         if claims:
             uploads, block.bytes_in[len(block.rows)] = stream.claim(known.step)
@@ -121,11 +150,16 @@ class Direct:
             stream.finish()
         if stream.timed:
             block.queued_s = block.queued_s or time.perf_counter()
-        event = self._try(known, tokens, block) if trial else stream.launch(known.step, tokens)
-        if stream.timed:
-            block.events.append({"write": uploads, "kernel": [event]})
-        if claims:
-            stream.flush()
+        event = None if trial else stream.launch(known.step, tokens)
+        try:
+            event = event or self._try(known, tokens, block)
+            if stream.timed:
+                block.events.append({"write": uploads, "kernel": [event]})
+            if claims:
+                stream.flush()
+        except Exception as error:
+            return error
+        return None
 
     def _try(self, known: Known, tokens: Tokens, block: Block) -> Event:
         assert known.tuner
@@ -145,7 +179,7 @@ class Direct:
             return start
         known: dict[int, Known | None] = {}
         rows, launch = (self.block or self._open_block()).rows, stream.launch
-        before, problem = len(rows), None
+        before, note, problem = len(rows), self._journal.append, None
         try:
             for position in range(start, len(tape)):
                 which, tokens = tape[position]
@@ -154,16 +188,17 @@ class Direct:
                     break
                 launch(entry.step, tokens)
                 rows.append(entry.row)
+                note((entry, tokens, entry.row))
                 budget -= entry.beats
         except Exception as error:
             problem = error
         finally:
             self.budget = budget
             self._common.next_id += len(rows) - before
+        reached = start + len(rows) - before
         if problem and entry:
-            self._failed(entry, problem)
-            return len(tape)
-        return start + len(rows) - before
+            self._launch(entry, tape[reached][1], problem)
+        return reached + bool(problem)
 
     def first(self, request: Request, route: Route, key: Hashable, tokens: Tokens, sweep: bool = False) -> Task:
         """Takes over the hold on the request's arrays. A `sweep` claims them whole."""
@@ -178,7 +213,8 @@ class Direct:
             step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, setting, overlap)
             grid = launch.layout.grid
             row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
-            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream)
+            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream, request.remake)
+            breadcrumbs.leave("running", request.name, stream.device.id)
             self.known[key or known.step] = known
             self._novel |= hash(key) not in self._seen
             if len(self._seen) > _MOST_STEPS:
@@ -186,7 +222,7 @@ class Direct:
             self._seen.add(hash(key))
             if len(stream.steps) <= _FIRST_STEPS:
                 self._first_bytes = self._lease.nbytes
-        known.route = route
+        known.route, self._args[known.step] = route, request.launch.args
         if not sweep and (tuner := request.shape.tuning.tuner(route.device.id, route.kernel_s)):
             known.tuner, known.trying = tuner, True
             tuner.earn(route.kernel_s)
@@ -209,7 +245,9 @@ class Direct:
 
     def _open_block(self, episode: Episode | None = None) -> Block:
         assert self.stream
-        episode = episode or Episode(self._settle, self._hurry, self._common.failures)
+        if not episode:
+            episode = Episode(self._settle, self._hurry, self._common.failures)
+            self._journal, self._first_id = [], self._common.next_id
         self.block = Block(episode, self.stream.device.id, self._common.next_id, time.perf_counter())
         self._watch()
         return self.block
@@ -224,6 +262,8 @@ class Direct:
                 self._land_previous()
                 self._previous = block, markers
                 self._open_block(block.episode)
+                if len(self._journal) > MOST_ENTRIES:
+                    self._journal = []
             if stream.timed and not self.always_timed and kernel_s < TINY_S and self._block_beats >= _TIMED_BLOCK:
                 stream.stop_timing()
         except Exception as error:
@@ -255,6 +295,19 @@ class Direct:
                     self._common.learn(row.timing, [record := block.record(index)], row.pinned)
                     row.timing.starve(block.device, (launches - 1) * (record.end_s - record.start_s))
 
+    def salvage(self) -> list[str]:
+        """For a process that is about to end. Records the launches that are done, and names what may be running."""
+        blocks = [self._previous[0]] if self._previous else []
+        for block in [*blocks, self.block] if self.block else ():
+            if not block.events and block.rows:
+                return list(dict.fromkeys(row.kernel for each in (block, self.block) if each for row in each.rows))
+            done = len(list(takewhile(lambda events: has_ended(events["kernel"][0]), block.events)))
+            running, block.rows, block.events = block.rows[done : done + 1], block.rows[:done], block.events[:done]
+            self._record(block)
+            if running:
+                return [running[0].kernel]
+        return []
+
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it
             return self.stream.mark() if self.stream else []
@@ -284,7 +337,7 @@ class Direct:
         ):
             self._release()
         elif block and self._lease.suspend():
-            self.era = object()
+            self.era, self._args = object(), {}
             stream.forget_claims()
         self._settled_steps = steps
         self._conclude(None)
@@ -300,28 +353,60 @@ class Direct:
 
     def _release(self) -> None:
         lease, self._lease = self._lease, Lease(self._common.registry)
-        self.stream, self.era, self._novel = None, object(), False
+        self.stream, self.era, self._novel, self._args, self._journal = None, object(), False, {}, []
         self.known.clear()
         lease.release()
 
-    def _failed(self, known: Known, error: Exception) -> Task:
-        """The launch could not be made. Those before it are not affected."""
-        self.close()
-        explained = failure(self._common.next_id, known.row.kernel, known.stream.device.id, error)
-        return self._common.failed_task(explained, [datum for datum, claim in known.step.claims if claim.written])
+    @property
+    def _has_journal(self) -> bool:
+        return len(self._journal) == self._common.next_id - self._first_id
+
+    def _refused(self, entry: Entry, claims: int | None, error: Exception) -> Task | None:
+        """The launch was not made; the stream had so many `claims` before it. None if all are better done again."""
+        known, common, stream = entry[0], self._common, entry[0].stream
+        stream.device.health.note(error)
+        maybe_begun = len(getattr(known.step, "ranges", ())) > 1
+        if maybe_begun or (stream.device.health.retired and self._has_journal and stream.can_start_over):
+            return None
+        try:
+            stream.finish()
+        except DEVICE_ERRORS:
+            return None
+        request = remade(entry, self._args[known.step], common)
+        try:
+            stream.take_back(len(stream.undos) if claims is None else claims, error)
+            self.close()
+            stream.leave()
+            task, common.next_id = Task(common.next_id, common.failures), common.next_id + 1
+            task.records, problem = make_again(request, task.id, common, self._devices, stream.device, error)
+            task.conclude(problem)
+            return task
+        finally:
+            common.registry.release(request)
 
     def _abandon(self, error: Exception) -> None:
         """The device failed, and there is no telling in which launch."""
-        assert self.stream
-        names = " or ".join(sorted({known.row.kernel for known in self.known.values()}))
-        explained = failure(self._common.next_id - 1, names, self.stream.device.id, error)
-        self.stream.abandon(explained)
-        self._previous = None
+        stream, block, common, problem = self.stream, self.block, self._common, None
+        assert stream
+        stream.device.health.note(error)
+        written, self._previous = stream.abandon(error) if block else [], None
+        stream.leave()
+        if block and self._has_journal:
+            for id, entry in enumerate(self._journal, self._first_id):
+                request = remade(entry, self._args[entry[0].step], common)
+                block.episode.redone[id] = make_again(request, id, common, self._devices, stream.device, error)
+                common.registry.release(request)
+        elif block:
+            names = " and ".join(sorted({known.row.kernel for known in self.known.values()}))
+            problem = DataLost(f"{stream.device.id} failed amid too many launches of {names} to make again: {error}")
+            common.failures.add(problem)
+            for datum in written:
+                common.spoil(datum, problem)
+                datum.lose(datum.everything, problem)
         self._release()
-        self._common.failures.add(explained)
-        self._conclude(explained)
+        self._conclude(problem)
 
     def _conclude(self, error: BaseException | None) -> None:
         block, self.block, self._leader, self._due_s = self.block, None, None, 0
         if block and (futures := block.episode.end(error)):
-            self._common.due += [(task, error) for task in futures]
+            self._common.due += [(task, block.episode.error_of(task.id)) for task in futures]

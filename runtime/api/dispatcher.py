@@ -3,28 +3,32 @@
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import schedulers
+from runtime import breadcrumbs
+from runtime.api import redo
 from runtime.api.common import Common
 from runtime.api.request import Request
 from runtime.api.task import Task
+from runtime.devices.crew import Crew
 from runtime.devices.device import Device
-from runtime.devices.execute import Order, execute
+from runtime.devices.execute import Attempt, Order, execute, recover
+from runtime.devices.health import Refused
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
 from runtime.engine.estimates import Operand, Work
 from runtime.engine.history import ChunkRecord, kernel_time_s
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
-from runtime.errors import Dropped, RunError
+from runtime.errors import RunError
 from runtime.measure.costs import KernelCosts
 from runtime.plan.layout import Layout
-from runtime.plan.validity import Validity, spanned, without
+from runtime.plan.validity import Validity, without
 
 if TYPE_CHECKING:
     from runtime.tune.online import OnlineTuner
@@ -40,9 +44,21 @@ class _Pending:
     work: Work
 
 
+@dataclass(slots=True)
+class _Trip:
+    """A placement that has been started."""
+
+    placement: schedulers.Placement
+    request: Request
+    company: tuple[bool, bool] = (False, False)
+    trying: "OnlineTuner | None" = None
+    order: Order | None = None
+    usual: bool = True  # it went as placed, so its times can be learned from
+
+
 def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, later_storage: int) -> None:
     """A result need not go to the host if a later task writes the same elements again."""
-    overwritten = spanned(box for box in later.use(later.grid.whole)[later_storage].overwritten if not box.steps)
+    overwritten = later.use(later.grid.whole)[later_storage].gapless
     written = layout.claims(layout.grid.whole)[storage].written
     if (layout, storage) == (later, later_storage) or not without(written, overwritten):
         operand.homeward = False
@@ -69,12 +85,13 @@ def _as_one(submissions: Sequence[Submission], requests: Sequence[Request]) -> l
 class Dispatcher:
     def __init__(self, devices: Sequence[Device], engine: Engine, common: Common) -> None:
         self._devices, self._engine, self._common = {device.id: device for device in devices}, engine, common
-        self._workers = {device.id: ThreadPoolExecutor(1, f"tandem-{device.id}") for device in devices}
+        self._workers: dict[str, Crew] = {}
+        self._setbacks = {device.id: deque[tuple[_Trip, Attempt]]() for device in devices}
         self._pending: dict[int, _Pending] = {}
         self._futures: dict[int, Task] = {}  # which are concluded a little after the engine has finished them
         self.repeats: Counter[KernelCosts] = Counter()  # the pending launches of each kernel
         self.changed = threading.Condition(common.lock)
-        self._placed: Counter[str] = Counter()  # by device
+        self.placed = defaultdict[str, list[schedulers.Placement]](list)  # by device, those that have not ended
         self._cancelled: RunError | None = None
         self._timers: list[threading.Timer] = []
         self._saved_s = time.perf_counter()
@@ -124,14 +141,19 @@ class Dispatcher:
         while self._futures and (tasks := [task for task in self._futures.copy().values() if not task.done()]):
             wait(tasks)
 
-    def close(self) -> None:
-        """Returns once the chunks that have started have ended. No other will."""
+    def cancel(self) -> None:
+        """The chunks that have started still end. No other will."""
         self._cancelled = RunError("the run was cancelled")
         self._notify(Cancelled(self._cancelled))
         for timer in self._timers:
             timer.cancel()
-        for worker in self._workers.values():
-            worker.shutdown()
+
+    def disown(self, error: RunError) -> None:
+        for task in self._futures.values():
+            task._condition = threading.Condition()
+            if not task.done():
+                task._done_callbacks.clear()  # type: ignore[attr-defined]
+                task.conclude(error)
 
     def _notify(self, event: Event) -> None:
         with self._common.lock:
@@ -145,10 +167,9 @@ class Dispatcher:
             if isinstance(instruction, Finished):
                 self._finish(instruction)
             elif isinstance(instruction, schedulers.Placement):
-                self._placed[instruction.device.id] += 1
-                self._workers[instruction.device.id].submit(
-                    self._run, instruction, self._engine.waits(instruction.task.id)
-                )
+                self.placed[id := instruction.device.id].append(instruction)
+                worker = self._workers.get(id) or self._workers.setdefault(id, Crew(1, id))
+                worker.start(partial(self._run, instruction, self._engine.waits(instruction.task.id)))
             else:
                 timer = threading.Timer(instruction.time_s - now_s, self._notify, [Woken()])
                 timer.daemon = True
@@ -159,56 +180,89 @@ class Dispatcher:
             self._common.costs.save()
 
     def _run(self, placement: schedulers.Placement, ahead: bool) -> None:
-        pending = self._pending[placement.task.id]
-        request, company, device = pending.request, self._company(placement), placement.device.id
-        if error := self._cancelled or self._engine.failure(placement.task.id):
-            self._landed(placement, company, None, [], error)
+        device, devices = self._devices[placement.device.id], list(self._devices.values())
+        trip = _Trip(placement, request := self._pending[placement.task.id].request, self._company(placement))
+        while True:
+            self._make_up(device)
+            with device.starting:
+                avoided = device.health.retired and redo.stand_ins(request, devices, ())
+                if avoided:
+                    recover(device)
+                if self._setbacks[device.id]:  # it may depend on one of them
+                    continue
+                if error := self._cancelled or self._engine.failure(placement.task.id):
+                    break
+                trip.order = self._order(trip, ahead)
+                if not avoided:
+                    breadcrumbs.leave("running", request.name, device.id)
+                    execute(device, trip.order, partial(self._attempted, trip))
+                    return
+            trip.usual = False
+            self._landed(trip, *redo.redo(request, trip.order, devices, device, Refused(device.health.retired)))
             return
-        layout = request.launch.layout
-        chunk = (
-            layout.chunk(int(placement.start), int(placement.stop)) if placement.task.groups > 1 else layout.grid.whole
-        )
-        tuner = trial = None
+        self._landed(trip, [], error)
+
+    def _order(self, trip: _Trip, ahead: bool) -> Order:
+        placement, request = trip.placement, trip.request
+        layout, device, task = request.launch.layout, placement.device.id, placement.task
+        chunk = layout.chunk(int(placement.start), int(placement.stop)) if task.groups > 1 else layout.grid.whole
+        trial = None
         if chunk == layout.grid.whole and not (layout.tied or request.target):
             with self._common.lock:
                 kernel_s = request.shape.timing.seconds(device, 1, False)
                 if tuner := request.shape.tuning.tuner(device, kernel_s):
                     tuner.earn(kernel_s)
-                    trial = tuner.propose()
-        homeward = frozenset([index for index, operand in enumerate(pending.work.operands) if operand.homeward])
-        setting = trial or request.shape.tuning.settings[device]
-        is_slice = request.sliced and chunk != layout.grid.whole
-        order = Order(placement.task.id, request.launch, chunk, request.data, homeward, ahead, setting, is_slice)
-        execute(self._devices[device], order, partial(self._landed, placement, company, tuner if trial else None))
+                    trip.trying = tuner if (trial := tuner.propose()) else None
+        operands = self._pending[task.id].work.operands
+        homeward = frozenset([index for index, operand in enumerate(operands) if operand.homeward])
+        setting, is_slice = (
+            trial or request.shape.tuning.settings[device],
+            request.sliced and chunk != layout.grid.whole,
+        )
+        return Order(task.id, request.launch, chunk, request.data, homeward, ahead, setting, is_slice)
 
     def _company(self, placement: schedulers.Placement) -> tuple[bool, bool]:
         """Whether other devices have work, and whether this one has more."""
-        own = self._placed[placement.device.id]
-        return sum(self._placed.copy().values()) > own, own > 1
+        own = len(self.placed[placement.device.id])
+        return sum(map(len, self.placed.copy().values())) > own, own > 1
 
-    def _landed(
-        self,
-        placement: schedulers.Placement,
-        company: tuple[bool, bool],
-        trying: "OnlineTuner | None",
-        records: list[ChunkRecord],
-        error: BaseException | None,
-    ) -> None:
-        common, pending = self._common, self._pending[placement.task.id]
+    def _attempted(self, trip: _Trip, attempt: Attempt) -> None:
+        if not attempt.error:
+            self._landed(trip, attempt.records, None)
+            return
+        trip.usual = False
+        self._setbacks[attempt.device.id].append((trip, attempt))
+        self._workers[attempt.device.id].start(partial(self._make_up, attempt.device))
+
+    def _make_up(self, device: Device) -> None:
+        """In the device's own thread, so that its later placements wait for this."""
+        while setbacks := self._setbacks[device.id]:
+            trip, attempt = setbacks.popleft()
+            assert trip.order
+            with device.starting:
+                recover(device)
+            if error := self._cancelled or self._engine.failure(trip.placement.task.id):
+                self._landed(trip, [], error)
+            else:
+                self._landed(trip, *redo.finish(trip.request, trip.order, list(self._devices.values()), attempt))
+
+    def _landed(self, trip: _Trip, records: list[ChunkRecord], error: BaseException | None) -> None:
+        common, placement, request = self._common, trip.placement, trip.request
         with common.lock:
-            if trying:
-                trying.report(kernel_time_s(records), records[-1].end_s - records[0].start_s if records else math.inf)
+            if trip.trying:
+                timed = records if trip.usual else []
+                trip.trying.report(kernel_time_s(timed), timed[-1].end_s - timed[0].start_s if timed else math.inf)
             if records:
-                pending.task.records += records
+                self._pending[placement.task.id].task.records += records
                 common.history.add(len(records), records.copy)
-                company = (company[0] or self._company(placement)[0], company[1])
+                company = (trip.company[0] or self._company(placement)[0], trip.company[1])
                 # Requests have many slices alike, and slow each other down in ways that the engine learns itself.
-                telling = not pending.request.target or (
-                    not company[0] and pending.request.shape.timing.stands_for(placement.device.id)
+                telling = not request.target or (
+                    not company[0] and request.shape.timing.stands_for(placement.device.id)
                 )
-                if telling and not (pending.request.launch.reference or trying):
-                    common.learn(pending.request.shape.timing, records, pending.request.pinned, *company)
-            self._placed[placement.device.id] -= 1
+                if telling and trip.usual and not (request.launch.reference or trip.trying):
+                    common.learn(request.shape.timing, records, request.pinned, *company)
+            self.placed[placement.device.id].remove(placement)
             self._handle(ChunkDone(placement, error))
         common.conclude_due()
 
@@ -219,18 +273,14 @@ class Dispatcher:
         for index, claim in request.claims.items():
             datum = request.data[index]
             datum.tasks -= 1
-            if claim.written:
-                datum.writers -= 1
-                if (error or claim.replaces(datum.nbytes)) and not isinstance(error, Dropped):
-                    datum.error = error
+            datum.writers -= bool(claim.written)
             if not datum.tasks:
                 datum.expected, datum.last_writer, datum.landing = datum.valid, None, None
+        self._common.note_outcome(request, error)
         try:
             self._common.registry.release(request)
         except Exception as problem:  # while fetching results
-            error = error or problem
-        if error and not (request.target and request.target.disposable and isinstance(error, Dropped)):
-            self._common.failures.add(error)
+            self._common.failures.add(error := error or problem)
         Future.add_done_callback(pending.task, lambda _: self._futures.pop(finished.task.id))
         self._common.due.append((pending.task, error))
         self.changed.notify_all()

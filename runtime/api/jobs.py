@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -22,7 +22,7 @@ from runtime.api.verify import Comparison, compare
 from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.engine.dependencies import Span
 from runtime.engine.history import ChunkRecord
-from runtime.errors import InputError, located
+from runtime.errors import DataLost, InputError, RunError, located
 from runtime.job.loops import Snapshot, saved_buffers, swaps
 from runtime.job.model import Job, Loop, Step
 from runtime.tune.defines import with_tuned_defines
@@ -44,12 +44,21 @@ class JobResult:
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     notes: list[str] = field(default_factory=list)
     comparisons: list[Comparison] | None = None  # if verified
+    start_s: float = 0
+    tasks: list[tuple[int, Step, Task]] = field(default_factory=list)  # so far, with their entries
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[float]:
         start_s = time.perf_counter()
         yield start_s
         self.seconds[phase] = time.perf_counter() - start_s
+
+    def gather_history(self) -> None:
+        records = [
+            (record.since(self.start_s, entry), step) for entry, step, task in self.tasks[:] for record in task.history
+        ]
+        records.sort(key=lambda pair: pair[0].start_s)
+        self.history, self.steps = [record for record, _ in records], [step for _, step in records]
 
     def by_kernel(self) -> dict[tuple[int, str], list[ChunkRecord]]:
         records = defaultdict(list)
@@ -66,9 +75,46 @@ def run_job(
     watch: Watcher | None = None,
     save: Saver | None = None,
     timed: bool = False,
+    result: JobResult | None = None,
 ) -> JobResult:
-    """`save` takes the loops' snapshots. With `timed`, even the briefest launches have their phases recorded."""
-    result = JobResult()
+    """`save` takes the loops' snapshots. With `timed`, even the briefest launches have their phases recorded.
+
+    A `result` that is given can be looked at meanwhile. A job's inputs can always be made again, so if a
+    failed device has taken data with it, the job starts over on the others.
+    """
+    result, notes, start_s = result or JobResult(), [], time.perf_counter()
+    while True:
+        retired = len(rt.retired)
+        try:
+            bound = _attempt(rt, job, seed, verify, watch, save, timed, result)
+            break
+        except DataLost as error:
+            if not retired < len(rt.retired) < len({device.hardware for device in rt.devices}):
+                raise
+            notes.append(f"the job was started again after {time.perf_counter() - start_s:.3g} s, as {error}")
+        with suppress(RunError):
+            rt.wait()
+    result.notes += notes
+    if not save and any(map(saved_buffers, job.steps)):
+        result.notes.append("the loops saved nothing, because there is no --out")
+    if verify:
+        with result.timing("verify"), located(job.path):
+            expected = _reference(rt, bound, job, seed)
+            outputs = result.outputs.items()
+            result.comparisons = [compare(bound.buffers[name], array, expected[name]) for name, array in outputs]
+    return result
+
+
+def _attempt(
+    rt: Runtime,
+    job: Job,
+    seed: int,
+    verify: bool,
+    watch: Watcher | None,
+    save: Saver | None,
+    timed: bool,
+    result: JobResult,
+) -> BoundJob:
     with located(job.path):
         with result.timing("analysis"):
             bound = BoundJob(rt, with_tuned_defines(rt, job), copies=2 if verify else 1)
@@ -82,24 +128,16 @@ def run_job(
             with result.timing("data"):
                 fill(bound.arrays, bound.buffers, seed)
                 run.lock_pages(requests)
-            with watch(run.progress) if watch else nullcontext(), result.timing("makespan") as start_s:
+            with watch(run.progress) if watch else nullcontext(), result.timing("makespan") as result.start_s:
+                result.tasks = run.tasks
                 result.outputs = run.run(requests)
         finally:
             run.release()
-    records = [(record.since(start_s, entry), step) for entry, step, task in run.tasks for record in task.history]
-    records.sort(key=lambda pair: pair[0].start_s)
-    result.history, result.steps = [record for record, _ in records], [step for _, step in records]
+    result.gather_history()
     if job.launches > KEPT_LAUNCHES:
-        result.recorded_s = run.tasks[min(KEPT_LAUNCHES, len(run.tasks)) - 1][2].history[-1].end_s - start_s
+        result.recorded_s = run.tasks[min(KEPT_LAUNCHES, len(run.tasks)) - 1][2].history[-1].end_s - result.start_s
         result.notes.append(f"the history has only the first {KEPT_LAUNCHES:,} launches of the loops")
-    if not save and any(map(saved_buffers, job.steps)):
-        result.notes.append("the loops saved nothing, because there is no --out")
-    if verify:
-        with result.timing("verify"), located(job.path):
-            expected = _reference(rt, bound, job, seed)
-            outputs = result.outputs.items()
-            result.comparisons = [compare(bound.buffers[name], array, expected[name]) for name, array in outputs]
-    return result
+    return bound
 
 
 class _Run:
@@ -230,16 +268,16 @@ class _Run:
 
 def _reference(rt: Runtime, bound: BoundJob, job: Job, seed: int) -> Arrays:
     """The job's result with every kernel whole, in the listed order, on the first GPU that can run it, if any."""
-    arrays = allocate(bound.buffers)
+    arrays, devices = allocate(bound.buffers), sorted(rt.devices, key=lambda device: device.hardware in rt.retired)
     fill(arrays, bound.buffers, seed)
     for step in launches(job, arrays):
-        for device in rt.devices:
+        for device in devices:
             try:
                 with located(step.place):
                     request = bound.request(replace(step, device=device.id), arrays, reference=True)
                     rt.launcher.start(request).result()
                 break
             except InputError:
-                if device is rt.devices[-1]:
+                if device is devices[-1]:
                     raise
     return arrays

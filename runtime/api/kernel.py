@@ -16,10 +16,12 @@ from runtime.access.source import Source
 from runtime.api.admission import check_writeable
 from runtime.api.arguments import check_arguments, tokenizer
 from runtime.api.arrays import Array
+from runtime.api.blocks import Row
 from runtime.api.deadlines import submit_request, within
 from runtime.api.geometry import Sizes, make_grid
 from runtime.api.launcher import Launcher
 from runtime.api.request import Request, Shape
+from runtime.api.scalars import Packed
 from runtime.api.signature import read_kernel
 from runtime.api.storages import Storages, gather_storages
 from runtime.api.sweeps import Sweep
@@ -235,7 +237,13 @@ class Kernel:
         shape, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
         launch = Launch(self._source, shape.layout, tuple(args), addresses, alignments, images, reference)
         pin = device and str(device).lower()
-        return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting, repeatable=repeatable)
+        remake = partial(self._remake, grid.local, pin)
+        return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting, remake, repeatable=repeatable)
+
+    def _remake(self, local: Sizes | None, pin: str | None, row: Row, tokens: Tokens, args: Sequence[Any]) -> Request:
+        """A direct launch, with the values that it had then."""
+        given = [Packed(token) if type(token) is bytes else arg for token, arg in zip(tokens, args, strict=True)]
+        return self.request(row.size, local, given, row.offset, None, pin)
 
     def _place(
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool

@@ -1,15 +1,15 @@
 """Sends each launch directly to a device or through the engine. Only one of the two has work at a time."""
 
-import atexit
+import math
 import threading
-import weakref
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
-from runtime.api import admission
+from runtime.api import admission, lifetime
 from runtime.api.blocks import Episode
 from runtime.api.common import Common
 from runtime.api.direct import Direct
@@ -20,10 +20,11 @@ from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route, Router
 from runtime.api.task import Task
 from runtime.devices.device import Device
+from runtime.devices.loading import FORKED
 from runtime.devices.residence import Datum
 from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
-from runtime.errors import RunError
+from runtime.errors import DataLost, RunError
 from runtime.plan.validity import HOME
 
 _TICK_S = 0.005
@@ -33,19 +34,17 @@ _PATIENCE_S = 0.02
 _TASK_S = 0.0005  # of Python, for each task in the engine
 _BACKLOG = 1024  # tasks
 
-_open: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
-
 
 class Launcher:
     def __init__(self, devices: Sequence[Device], engine: Engine, common: Common, policy: admission.Policy) -> None:
-        self.devices, self.common, self.closed = devices, common, False
+        self.devices, self.common, self.closed, self.forked = devices, common, False, False
         self._router = Router(devices, common.costs, policy)
         self._dispatcher = Dispatcher(devices, engine, common)
         self._poked = threading.Event()
-        self.direct = Direct(common, self.settle, self._poked.set, self._watch)
+        self.direct = Direct(devices, common, self.settle, self._poked.set, self._watch)
         self._watcher: threading.Thread | None = None
         self.recordings: dict[int, Recording] = {}  # by thread
-        _open.add(self)
+        lifetime.launchers.add(self)
 
     def check(self, request: Request) -> None:
         self.check_open()
@@ -53,7 +52,7 @@ class Launcher:
 
     def check_open(self) -> None:
         if self.closed:
-            raise RunError("this Runtime is closed")
+            raise RunError(FORKED if self.forked else "this Runtime is closed")
 
     def prepare(self, requests: Sequence[Request]) -> None:
         """Build, for requests whose arrays are held. Without the lock."""
@@ -104,15 +103,17 @@ class Launcher:
         return tasks
 
     def inherited_failure(self, requests: Sequence[Request]) -> Task | None:
-        """Held launches fail if one reads a lasting array that a failure has left undefined."""
-        if not any(datum.error for request in requests for datum in request.data):
+        """Held launches fail if one reads an array that a failure has left undefined."""
+        failures = self.common.failures
+        if not (failures.spoiled or any(datum.error for request in requests for datum in request.data)):
             return None
         claims = [(datum, request.claims[index]) for request in requests for index, datum in enumerate(request.data)]
         for datum, claim in dict(reversed(claims)).items():  # each one's first
-            if datum.error and datum.lasting and claim.needed:
+            error = datum.error if datum.lasting else failures.spoiler(datum.address, datum.address + datum.nbytes)
+            if error and claim.needed:
                 with self.common.lock:
                     self.direct.close()
-                    return self.common.failed_task(datum.error, [each for each, claim in claims if claim.written])
+                    return self.common.failed_task(error, [each for each, claim in claims if claim.written])
         return None
 
     @contextmanager
@@ -194,6 +195,8 @@ class Launcher:
             dispatcher.changed.wait_for(lambda: dispatcher.idle, _PATIENCE_S + count * TINY_S)
 
     def settle(self, episode: Episode | None = None) -> None:
+        if self.forked:
+            raise RunError(FORKED)
         with self.common.lock:
             if not (episode and episode.done):
                 self.direct.settle()
@@ -207,13 +210,19 @@ class Launcher:
     @contextmanager
     def at_rest(self, datum: Datum) -> Iterator[None]:
         """Holds the lock, at a time when no task writes the array."""
+        if self.forked:
+            raise RunError(FORKED)
         try:
             with self.common.lock:
                 self._dispatcher.changed.wait_for(lambda: not datum.writers)
                 self.direct.settle()
                 if datum.error:
                     self.common.failures.raise_seen(datum.error)
-                yield
+                try:
+                    yield
+                except DataLost:
+                    self.direct.close()
+                    raise
         finally:
             self.common.conclude_due()
 
@@ -223,12 +232,51 @@ class Launcher:
                 self.direct.close()
                 datum.bring_home(datum.everything)
 
-    def close(self) -> None:
-        with self.common.lock:
-            self.closed = True
-            self.direct.close()
+    def cancel(self, until_s: float) -> bool:
+        """Start nothing more. Returns whether what had started has ended in time."""
+        self.closed = True
         self._poked.set()
-        self._dispatcher.close()
+        if not self.common.lock.acquire(timeout=lifetime.GRACE_S):  # a thread may be waiting for a device with it
+            return False
+        try:
+            self._dispatcher.cancel()
+        finally:
+            self.common.lock.release()
+        while (block := self.direct.block) or not self._dispatcher.idle:
+            if time.perf_counter() > until_s:
+                return False
+            if block:
+                block.episode.poll()
+            time.sleep(_TICK_S / 10)
+        return True
+
+    def disown(self) -> None:
+        """In a forked child, which has none of the threads that may have held its locks."""
+        self.closed = self.forked = True
+        self.common.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self.direct.budget, error = 0, RunError(FORKED)
+        self._dispatcher.disown(error)
+        for task in self.direct.block.episode.end(error) if self.direct.block else ():
+            task.conclude(error)
+
+    def salvage(self) -> list[str]:
+        """For a process that is about to end, so without the lock. Names what may be running, and where."""
+        placed = [own[0] for own in self._dispatcher.placed.copy().values() if own]
+        running = [f"{each.task.name} on {each.device.id}" for each in placed]
+        if (stream := self.direct.stream) and (names := self.direct.salvage()):
+            running.append(f"{' or '.join(names)} on {stream.device.id}")
+        self.common.costs.save()
+        return running
+
+    def close(self, patience_s: float = math.inf) -> None:
+        """A kernel that runs for longer than that keeps its arrays and its device."""
+        if self.forked:
+            return
+        while not self.cancel(time.perf_counter() + patience_s):
+            if patience_s < math.inf:
+                return
+        with self.common.lock:
+            self.direct.close()
         for device in self.devices:
             device.close()
         self.common.registry.sightings.clear()
@@ -269,10 +317,3 @@ class Launcher:
                         self._watcher = None
                         self._tidy()
                         return
-
-
-@atexit.register
-def _leave_all() -> None:
-    for launcher in list(_open):
-        if not launcher.closed:
-            launcher.leave()

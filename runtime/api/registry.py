@@ -13,6 +13,7 @@ from runtime.devices.device import Device
 from runtime.devices.pinning import Sightings
 from runtime.devices.residence import Datum
 from runtime.plan.memory import owner_of
+from runtime.plan.validity import LOST
 
 
 class Registry:
@@ -92,7 +93,7 @@ class Registry:
             if datum.mirrors:
                 try:
                     if datum.homeward:  # what a task left to a later one that did not write it after all
-                        datum.bring_home(datum.everything)
+                        datum.bring_home(datum.valid.missing(LOST, datum.everything))
                 finally:
                     datum.forget()
         finally:

@@ -22,6 +22,7 @@ from runtime.plan.validity import HOME, Ranges
 from runtime.tune.library import Tuning
 
 if TYPE_CHECKING:
+    from runtime.api.journal import Remake
     from runtime.api.routing import Route
 
 
@@ -78,12 +79,14 @@ class Request:
     refused: dict[str, str]  # by device id, the reason
     lent: list[tuple[NDArray[Any], bool]]  # the user's NumPy arrays, and whether each is written
     kept_alive: list[object]  # the other arrays, whose ids must not come to stand for new ones
+    remake: "Remake"
     able: tuple[str, ...] = ()  # the devices that it is built for
     effective_class: tuple[int, str] = (0, "")  # and why, if the selector may look at it
     repeatable: bool = True  # the same call again may skip the checks
     ties: tuple[Span, ...] = ()  # made-up memory that orders it with tasks that it shares nothing with
     target: schedulers.Request | None = None  # if it has a deadline
     sliced: bool = False  # any cuts will be slices, which run in turn on one device
+    failed: bool = False  # a device has, while building it
     started: bool = False  # the engine or a stream has taken over the hold on its arrays
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images

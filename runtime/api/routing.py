@@ -47,7 +47,7 @@ class Router:
 
     def known_route(self, request: Request) -> Route | None:
         route = request.shape.routes.get(_circumstances(request))
-        if not route or route.uses >= route.lasts or route.device.id in request.refused:
+        if not route or route.uses >= route.lasts or route.device.id in request.refused or route.device.health.retired:
             return None
         route.uses += 1
         return route

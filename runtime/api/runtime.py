@@ -1,5 +1,7 @@
 """The object that users hold."""
 
+import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -19,18 +21,23 @@ from runtime.api.common import Common
 from runtime.api.deadlines import submit_request, within
 from runtime.api.kernel import Call, Kernel
 from runtime.api.launcher import Launcher
+from runtime.api.lifetime import GRACE_S
 from runtime.api.recording import Recording
 from runtime.api.registry import Registry
 from runtime.api.task import Task
 from runtime.devices.choice import choose
+from runtime.devices.health import DEVICE_ERRORS
 from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
+from runtime.host import require_memory
 from runtime.measure.costs import CostModel
 from runtime.plan.calls import coarsening
 from runtime.plan.memory import aligned_zeros, copy_bytes
 from runtime.tune import results
 from runtime.tune.library import Library
+
+_WORTH_CHECKING = 1 << 28  # bytes
 
 
 class Runtime:
@@ -99,11 +106,12 @@ class Runtime:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """An uninitialised NumPy array that moves to and from the first GPU at the bus's full speed."""
-        gpu = next((device for device in self.hardware if device.info.kind == "gpu"), None)
+        gpu = next((each for each in self.hardware if each.info.kind == "gpu" and not each.health.retired), None)
         template = self._template(shape, dtype)
-        if gpu is None or not 0 < template.nbytes <= gpu.largest_allocation:
-            return aligned_zeros(template.shape, template.dtype)
-        return gpu.resources.pinned.allocate(template.nbytes).view(template.dtype).reshape(template.shape)
+        if gpu and 0 < template.nbytes <= gpu.largest_allocation:
+            with contextlib.suppress(*DEVICE_ERRORS):  # an ordinary array is only slower
+                return gpu.resources.pinned.allocate(template.nbytes).view(template.dtype).reshape(template.shape)
+        return aligned_zeros(template.shape, template.dtype)
 
     def submit(self, *calls: Call, deadline: float) -> Task:
         """One request: launches from `kernel.bind`, in order, which should all end within `deadline` seconds."""
@@ -119,6 +127,11 @@ class Runtime:
         with self._common.lock:
             return self._common.history.latest()
 
+    @property
+    def retired(self) -> dict[str, str]:
+        """The devices that have failed, each with its error."""
+        return {device.health.id: device.health.retired for device in self.hardware if device.health.retired}
+
     def wait(self) -> None:
         """Wait for every task. Raises the first failure that no `result()` has raised."""
         self.launcher.drain()
@@ -127,9 +140,12 @@ class Runtime:
     def close(self) -> None:
         """Wait for every task and release the devices."""
         try:
-            self.launcher.drain()
-        finally:
-            self.launcher.close()
+            if not self.launcher.forked:
+                self.launcher.drain()
+        except BaseException:
+            self.launcher.close(GRACE_S)
+            raise
+        self.launcher.close()
         self._common.failures.raise_first()
 
     def __enter__(self) -> Self:
@@ -141,7 +157,7 @@ class Runtime:
         if error is None:
             self.close()
         else:
-            self.launcher.close()
+            self.launcher.close(math.inf if isinstance(error, Exception) else GRACE_S)
 
     def _template(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         self.launcher.check_open()
@@ -151,4 +167,6 @@ class Runtime:
             raise InputError(f"there is no array of shape {shape!r} and dtype {dtype!r}: {error}") from None
         if template.dtype.hasobject:
             raise InputError("an array of Python objects cannot go to a device")
+        if template.nbytes > _WORTH_CHECKING:
+            require_memory(template.nbytes, f"an array of shape {template.shape} needs {template.nbytes:,} bytes")
         return template

@@ -26,6 +26,10 @@ _FORMATS = {
 }
 
 
+class Packed(bytes):
+    """A value that has been packed already."""
+
+
 def describe(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype}"
@@ -39,6 +43,8 @@ def packer(kind: Type) -> Callable[[Any], bytes]:
 
 
 def pack(kind: Type, value: object) -> bytes:
+    if type(value) is Packed:
+        return bytes(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if kind.kind in ("number", "bool"):

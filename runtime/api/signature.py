@@ -9,6 +9,7 @@ from runtime.access import analyse
 from runtime.access.source import Source
 from runtime.access.summary import Analysis, Summary
 from runtime.devices.device import Device
+from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.programs import BuildError
 from runtime.errors import InputError
 
@@ -18,14 +19,19 @@ def build_failure(source: Source, refused: dict[str, str]) -> InputError:
     return InputError(f"{source.label} on {device}: {reason}")
 
 
+def refusal(error: Exception) -> str:
+    return f"it does not build:\n{error}" if isinstance(error, BuildError) else f"it has failed: {error}"
+
+
 def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> tuple[Summary, dict[str, str]]:
     """The summary, and the reason for each device that cannot run the kernel."""
     names = source.compiler_macros()
 
-    def ask(device: Device) -> dict[str, str | None] | BuildError:
+    def ask(device: Device) -> dict[str, str | None] | Exception:
         try:
             return device.macros(names, source.options)
-        except BuildError as error:
+        except DEVICE_ERRORS as error:
+            device.health.note(error)
             return error
 
     with ThreadPoolExecutor(len(devices)) as pool:
@@ -34,15 +40,15 @@ def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> tuple[S
     summaries: dict[str, Summary] = {}
     analyses: dict[str, Analysis] = {}
     for device, macros in zip(devices, answers, strict=True):
-        if isinstance(macros, BuildError):
-            refused[device.id] = f"it does not build:\n{macros}"
+        if isinstance(macros, Exception):
+            refused[device.id] = refusal(macros)
             continue
         analysis = analyses[repr(macros)] = analyses.get(repr(macros)) or analyse(source, name, macros)
         if analysis.error:  # the device's compiler has the last word
             try:
                 device.resources.programs.kernel(source.text, source.options, name)
-            except BuildError as error:
-                refused[device.id] = f"it does not build:\n{error}"
+            except DEVICE_ERRORS as error:
+                refused[device.id] = refusal(error)
                 continue
         if analysis.summary:
             summaries[device.id] = analysis.summary

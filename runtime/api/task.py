@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime.engine.history import KEPT_RECORDS, ChunkRecord
 from runtime.errors import Dropped
@@ -15,11 +15,29 @@ if TYPE_CHECKING:
 _callbacks = ThreadPoolExecutor(1, "tandem-callbacks")
 
 
+class Spoiled(NamedTuple):
+    """The memory of a NumPy array that a failed task has left undefined."""
+
+    start: int
+    stop: int
+    owner: object  # kept alive, so that no other array gets the address
+
+
 class Failures:
     """The errors that no `result()` has raised yet."""
 
     def __init__(self) -> None:
         self._unseen: dict[BaseException, None] = {}
+        self.spoiled: dict[BaseException, list[Spoiled]] = {}  # until the user knows, and so may have refilled them
+
+    def spoil(self, error: BaseException, memory: Spoiled) -> None:
+        own = self.spoiled.setdefault(error, [])
+        if not any(each[:2] == memory[:2] for each in own):
+            own.append(memory)
+
+    def spoiler(self, start: int, stop: int) -> BaseException | None:
+        pairs = self.spoiled.copy().items()
+        return next((error for error, own in pairs for each in own if each.start < stop and start < each.stop), None)
 
     def add(self, error: BaseException) -> None:
         if len(self._unseen) < KEPT_RECORDS:
@@ -27,6 +45,7 @@ class Failures:
 
     def forget(self, error: BaseException) -> None:
         self._unseen.pop(error, None)
+        self.spoiled.pop(error, None)
 
     def raise_seen(self, error: BaseException) -> None:
         self.forget(error)
@@ -34,7 +53,7 @@ class Failures:
 
     def raise_first(self) -> None:
         if self._unseen:
-            unseen, self._unseen = self._unseen, {}
+            unseen, self._unseen, self.spoiled = self._unseen, {}, {}
             raise next(iter(unseen))
 
 
@@ -61,6 +80,11 @@ class Task(Future[None]):
             self._failures.forget(error)
             return True
         return self.deadline_s < math.inf and (bool(error) or self.ended_s > self.deadline_s)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if error := super().exception(timeout):
+            self._failures.spoiled.pop(error, None)
+        return error
 
     def result(self, timeout: float | None = None) -> None:
         if error := self.exception(timeout):
@@ -100,11 +124,10 @@ class DirectTask(Task):
 
     @property
     def history(self) -> Sequence[ChunkRecord]:
-        return (
-            [self._block.record(self.id - self._block.first_id)]
-            if self._block.episode.done and self._block.end_s
-            else []
-        )
+        block, index = self._block, self.id - self._block.first_id
+        if self.id in block.episode.redone:
+            return block.episode.redone[self.id][0]
+        return [block.record(index)] if block.end_s and index < len(block.rows) else []
 
     def done(self) -> bool:
         return self._block.episode.poll()
@@ -115,8 +138,8 @@ class DirectTask(Task):
             episode.finish()
         elif not episode.done:
             self.exception(timeout)
-        if episode.error:
-            episode.failures.raise_seen(episode.error)
+        if (episode.error or episode.redone) and (error := episode.error_of(self.id)):
+            episode.failures.raise_seen(error)
 
     def __getattr__(self, name: str) -> Any:
         with _waking:

@@ -1,4 +1,4 @@
-"""Threads that copy host memory."""
+"""Threads that copy host memory, start launches or wait for them."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ class Job:
     def __init__(self, work: Callable[[], object]) -> None:
         self._work, self._done = work, threading.Lock()
         self._error: Exception | None = None
-        self.end_s = 0.0
+        self.end_s = 0.0  # until it has ended
         self._done.acquire()
 
     def run(self) -> None:
@@ -24,34 +24,42 @@ class Job:
         self.end_s = time.perf_counter()
         self._done.release()
 
-    def wait(self) -> None:
+    def join(self) -> None:
+        """Whatever becomes of it."""
         with self._done:
-            if self._error:
-                raise self._error
+            pass
+
+    def wait(self) -> None:
+        self.join()
+        if self._error:
+            raise self._error
 
 
 class Crew:
-    """Not a ThreadPoolExecutor, whose bookkeeping would run in the copying threads.
+    """Not a ThreadPoolExecutor, which Python waits for at exit, even behind a kernel that never ends.
 
-    A thread that has just copied megabytes has nothing of the interpreter left in its caches, so
-    each line of Python that it runs is slow, and it holds the GIL meanwhile.
+    Its bookkeeping would also run in the copying threads. One that has just copied megabytes has nothing
+    of the interpreter left in its caches, so each line of Python that it runs is slow, and holds the GIL.
     """
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, name: str) -> None:
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        for _ in range(size):
-            threading.Thread(target=_serve, args=[self._jobs], name="tandem-copy", daemon=True).start()
+        self._threads = [
+            threading.Thread(target=_serve, args=[self._jobs], name=f"tandem-{name}", daemon=True) for _ in range(size)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def start(self, work: Callable[[], object]) -> Job:
         self._jobs.put(job := Job(work))
         return job
 
     def __del__(self) -> None:
-        for _ in range(self._size):
+        for _ in self._threads:
             self._jobs.put(None)
 
 
 def _serve(jobs: "SimpleQueue[Job | None]") -> None:
     while job := jobs.get():
         job.run()
+        del job

@@ -5,16 +5,17 @@ import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
 import schedulers
 from runtime import cache
+from runtime.devices.crew import Crew, Job
 from runtime.devices.discovery import Found
+from runtime.devices.health import Health
 from runtime.devices.memory import BufferPool, wrap_host_memory
 from runtime.devices.pinning import PinnedMemory, locks_pages
 from runtime.devices.programs import Programs, identity
@@ -25,6 +26,7 @@ from runtime.plan.launch import Launch
 from runtime.plan.moves import Limits
 
 if TYPE_CHECKING:
+    from runtime.devices.execute import Attempt
     from runtime.devices.residence import Datum
 
 GPU_QUEUES = 4  # pieces under way at once: going up, computing, coming down
@@ -33,11 +35,9 @@ GPU_QUEUES = 4  # pieces under way at once: going up, computing, coming down
 class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
-    def __init__(
-        self, id: str, handle: cl.Device, memory_bytes: int, gpus: int, queues: int, first: "Resources | None"
-    ) -> None:
+    def __init__(self, device: "Device", handle: cl.Device, gpus: int, queues: int, first: "Resources | None") -> None:
         """A lane shares the context of its device's `first`, since a GPU runs one context at a time."""
-        self.id = id
+        self.id, self.health = device.id, device.health
         self.context: cl.Context = first.context if first else cl.Context([handle])
         # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
         # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
@@ -47,12 +47,12 @@ class Resources:
         self.untimed = [cl.CommandQueue(self.context, handle) for _ in self.queues]  # a launch costs half as much
         # Downloads that wait for a kernel go `back`, so that they hold up no fetch in `down`.
         self.up, self.down, self.back = (cl.CommandQueue(self.context, handle, profiling) for _ in range(3))
-        self.lander = ThreadPoolExecutor(1, f"tandem-{id}-down")  # waits for kernels and downloads, in order
-        self.landed: Future[None] | None = None  # its latest job
+        self.landed: Job | None = None  # the lander's latest job
+        self.failed: list[Attempt] = []  # whose claims have yet to be taken back; no later one is trusted
         self.landed_s = 0.0
         self._turns = itertools.count()
-        self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{id.replace('.', '_')}",) if on_cpu else ())
-        self.buffers = BufferPool(self.context, memory_bytes, handle.max_mem_alloc_size)
+        self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{self.id.replace('.', '_')}",) if on_cpu else ())
+        self.buffers = BufferPool(self.context, device.memory_bytes, handle.max_mem_alloc_size)
         self.kept: dict[Datum, None] = {}  # the arrays that it has copies of, longest unused first
         self.pinned: PinnedMemory = (
             first.pinned if first else PinnedMemory(self.context, self.down, locks_pages(handle))
@@ -65,17 +65,34 @@ class Resources:
         """The queues take turns."""
         return next(self._turns) % len(self.queues)
 
-    def land(self, job: Callable[..., None], *args: object) -> Future[None]:
-        self.landed = self.lander.submit(job, *args)
+    @cached_property
+    def _lander(self) -> Crew:
+        """Waits for kernels and downloads, in order."""
+        return Crew(1, f"{self.id}-down")
+
+    def land(self, job: Callable[..., None], *args: object) -> Job:
+        self.landed = self._lander.start(partial(job, *args))
         return self.landed
+
+    def drain(self) -> None:
+        if self.landed:
+            self.landed.join()
 
     def quiesce(self) -> None:
         """After an error, wait until nothing touches the user's arrays or the buffers any more."""
-        for queue in (self.up, *self.queues, *self.untimed, self.down, self.back):
-            with contextlib.suppress(cl.Error):
-                queue.finish()
+        _finish(self.up, *self.queues, *self.untimed, self.back)
         self.sender.reset()
+        self.finish_downloads()
+
+    def finish_downloads(self) -> None:
+        _finish(self.down)
         self.receiver.reset()
+
+
+def _finish(*queues: cl.CommandQueue) -> None:
+    for queue in queues:
+        with contextlib.suppress(cl.Error):
+            queue.finish()
 
 
 class Device:
@@ -104,6 +121,8 @@ class Device:
         self.locks_pages = locks_pages(handle)
         key = cache.fingerprint(identity(handle), self.units, self.in_place)[:16]
         self.hardware = Hardware(key, self.units, is_gpu, self.in_place)
+        self.health = Health(id)
+        self.starting = threading.Lock()  # held by whoever starts a placement on it
         self._lock = threading.Lock()
         self._resources: Resources | None = None
 
@@ -113,7 +132,7 @@ class Device:
         lanes = [copy.copy(self) for _ in range(count - 1)]
         for number, lane in enumerate(lanes, 1):
             lane.id, lane._first, lane._lock = f"{self.id}.{number}", self, threading.Lock()
-            lane.info = replace(self.info, id=lane.id)
+            lane.info, lane.starting = replace(self.info, id=lane.id), threading.Lock()
         return [self, *lanes]
 
     def matches(self, name: str) -> bool:
@@ -124,9 +143,7 @@ class Device:
         if self._resources is None:
             with self._lock:
                 first = self._first.resources if self._first else None
-                self._resources = self._resources or Resources(
-                    self.id, self._handle, self.memory_bytes, self._gpus, self._queues, first
-                )
+                self._resources = self._resources or Resources(self, self._handle, self._gpus, self._queues, first)
         return self._resources
 
     @property
@@ -135,7 +152,7 @@ class Device:
 
     def close(self) -> None:
         if self._resources:
-            self._resources.lander.shutdown()
+            self._resources.drain()
             self._resources.pinned.unlock_all()
             self._resources = None
 

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 import pyopencl as cl
 from msgspec import Struct
 
@@ -119,8 +118,3 @@ def _test(handle: cl.Device) -> Verdict:
     except cl.Error as error:
         return Verdict(f"it cannot run a kernel: {error}")
     return Verdict("" if result[1] == 15 else "a test kernel gave a wrong result", in_place)
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

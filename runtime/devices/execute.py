@@ -4,9 +4,9 @@ The calling thread uploads and launches, and returns without waiting. The device
 """
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -18,18 +18,18 @@ from runtime.devices.arguments import kernel_arguments, read_image
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
 from runtime.devices.holdings import Holdings, limits_for
-from runtime.devices.programs import BuildError
-from runtime.devices.residence import Datum, upload
+from runtime.devices.launching import enqueue_kernel
+from runtime.devices.residence import Datum, Undo, upload
+from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import phases, queued_ns, stamps
 from runtime.devices.transfers import Block, Handler
 from runtime.engine.history import ChunkRecord
-from runtime.errors import RunError
-from runtime.plan.calls import Setting, plan_call, without_local
+from runtime.plan.calls import Setting, plan_call
 from runtime.plan.launch import Launch
+from runtime.plan.layout import Layout
 from runtime.plan.moves import Mode, Move
-from runtime.plan.stages import Piece, Stage, TooLarge, plan_stages
-
-DEVICE_ERRORS = (cl.Error, BuildError, TooLarge, MemoryError)
+from runtime.plan.stages import Piece, Stage, plan_stages
+from runtime.plan.validity import merged, shared
 
 
 class Order(NamedTuple):
@@ -40,28 +40,29 @@ class Order(NamedTuple):
     homeward: frozenset[int]  # the storages whose results must reach host memory
     ahead: bool  # it is queued behind a task that it depends on
     setting: Setting
-    is_slice: bool  # the next one is queued behind it, so its copies overlap without cutting it further
+    is_slice: bool = False  # the next one is queued behind it, so its copies overlap without cutting it further
 
 
-Done = Callable[[list[ChunkRecord], BaseException | None], None]
-
-
-def failure(task: int, name: str, device: str, error: BaseException) -> BaseException:
-    if not isinstance(error, DEVICE_ERRORS):
-        return error
-    explained = RunError(f"task {task} ({name}) failed on {device}: {error}")
-    explained.__cause__ = error
-    return explained
-
-
-def execute(device: Device, order: Order, done: Done) -> None:
-    """`done` is called once, in any thread; before this returns if the launch could not be made."""
-    run = _Run(device, order)
+def execute(device: Device, order: Order, done: "Callable[[Attempt], None]") -> None:
+    """With the device's `starting` lock. `done` is called once, in any thread; at once if it cannot start."""
+    attempt = Attempt(device, order)
     try:
-        run.start(done)
+        attempt.start(done)
     except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
-        run.abandon()
-        done([], failure(order.task, order.launch.layout.summary.name, device.id, error))
+        attempt.give_up(error, done)
+
+
+def recover(device: Device) -> None:
+    """With its `starting` lock. Waits for its attempts, and takes back the claims of those that have failed."""
+    if device.is_open:
+        (resources := device.resources).drain()
+        if (failed := resources.failed) and (cause := failed[0].error):
+            roll_back(resources, [undo for each in failed for undo in each.take_stock()], cause)
+            for attempt in failed:
+                attempt.release()
+            resources.failed = []
+        if device.health.retired:
+            evacuate(resources)
 
 
 @dataclass(slots=True)
@@ -82,56 +83,85 @@ class _Flight:
     queued_s: float = 0
     end_s: float = 0
     record: ChunkRecord | None = None
+    reached_host: set[int] = field(default_factory=set)  # the data that it may have begun to write there
+
+    def is_self_contained(self, layout: Layout, shared: Collection[int]) -> bool:
+        """Whether its own downloads take all that it writes to host memory."""
+        written = {storage for storage, claim in layout.claims(self.piece.chunk).items() if claim.written}
+        return written <= self.reached_host and written.isdisjoint(shared)
 
 
-class _Run:
+class Attempt:
+    """An order on one device. If it has an `error`, the rest is known only once the device has been recovered."""
+
     def __init__(self, device: Device, order: Order) -> None:
-        self._device, self._order, self._launch = device, order, order.launch
+        self.device, self._order, self._launch = device, order, order.launch
+        self.records: list[ChunkRecord] = []
+        self.error: Exception | None = None
+        self.left = [order.chunk]  # to be done again
+        self.torn = False  # it has half written what that would need
+        self._stages: Sequence[Stage] = ()
+        self._shared: set[int] = set()  # the storages that any stage moves for all its pieces together
         self._start_s = time.perf_counter()
         self._flights: list[_Flight] = []
-        self._jobs: list[Future[None]] = []
+        self._jobs: list[Job] = []
         self._holdings: Holdings | None = None
 
-    def start(self, done: Done) -> None:
+    def start(self, done: "Callable[[Attempt], None]") -> None:
         order = self._order
-        self._resources = resources = self._device.resources
-        for datum, param in zip(order.data[len(self._launch.addresses) :], self._launch.images, strict=True):
-            datum.claim_at_home(datum.whole_claim(self._launch.layout.summary.writes(param)))
-        self._queued = bool(resources.landed and not resources.landed.done())
-        limits = limits_for(self._device, self._launch, order.chunk, order.data, order.homeward)
+        self._resources = resources = self.device.resources
+        self._queued = bool(resources.landed and not resources.landed.end_s)
+        limits = limits_for(self.device, self._launch, order.chunk, order.data, order.homeward)
         stages = plan_stages(self._launch.layout, order.chunk, limits._replace(lanes=1) if order.is_slice else limits)
         self._holdings = holdings = Holdings(resources, order.task, self._launch.layout, order.chunk, order.data)
+        self._stages = stages
+        for index, param in enumerate(self._launch.images, len(self._launch.addresses)):
+            written = self._launch.layout.summary.writes(param)
+            holdings.undos[index] = order.data[index].claim_at_home(order.data[index].whole_claim(written))
         holdings.claim(stages, order.homeward)
         # Kernels that fill the device take turns, which keeps their timings true. Smaller ones overlap.
-        self._lane = resources.next_lane() if items(order.chunk) < self._device.filling_items else 0
+        self._lane = resources.next_lane() if items(order.chunk) < self.device.filling_items else 0
         for index, stage in enumerate(stages):
             if index:
-                self._jobs[-1].result()
+                self._jobs[-1].wait()
             self._start_stage(stage, holdings)
-        holdings.used_until(resources.land(self._finish, holdings, done))
+        holdings.used_until(resources.land(self._finish, done))
+
+    def give_up(self, error: Exception, done: "Callable[[Attempt], None]") -> None:
+        """The pieces that are under way may still land."""
+        if self._holdings:
+            self._resources.land(self._finish, done, error).join()
+        else:
+            self._fail(error)
+            done(self)
+
+    def _fail(self, error: Exception) -> None:
+        self.error = error
+        self.device.health.note(error)
 
     def _start_stage(self, stage: Stage, holdings: Holdings) -> None:
         resources = self._resources
-        shared = self._flight(Piece(self._order.chunk, stage.shared), 1, holdings)
+        common = self._flight(Piece(self._order.chunk, stage.shared), 1, holdings)
         flights = [self._flight(piece, len(stage.pieces), holdings) for piece in stage.pieces]
         flights[-1].uploads += holdings.remaining_uploads()
-        self._flights += [shared, *flights]
-        resources.sender.announce(block for each in (shared, *flights) for block in each.uploads)
-        self._upload(shared, holdings)
-        waits = holdings.earlier_commands() + shared.events["write"][-1:]
-        if self._order.ahead and not self._device.in_place:
+        self._flights += [common, *flights]
+        self._shared.update([move.storage for move in stage.shared])
+        resources.sender.announce(block for each in (common, *flights) for block in each.uploads)
+        self._upload(common, holdings)
+        waits = holdings.earlier_commands() + common.events["write"][-1:]
+        if self._order.ahead and not self.device.in_place:
             # Its results must not reach the host while an earlier task's upload has yet to read what they replace.
             waits.append(cl.enqueue_marker(resources.up))
             resources.up.flush()
-        flights[0].events["write"], flights[0].bytes_in = shared.events["write"], shared.bytes_in
-        flights[-1].downloads += shared.downloads
+        flights[0].events["write"], flights[0].bytes_in = common.events["write"], common.bytes_in
+        flights[-1].downloads += common.downloads
         for index, flight in enumerate(flights):
             if stage.passing_bytes and index >= stage.lanes:
-                self._jobs[-stage.lanes].result()
+                self._jobs[-stage.lanes].wait()
             self._upload(flight, holdings)
-            flight.buffers |= shared.buffers
+            flight.buffers |= common.buffers
             if flight is flights[-1]:
-                flight.pooled, shared.pooled = flight.pooled + shared.pooled, []
+                flight.pooled, common.pooled = flight.pooled + common.pooled, []
             self._launch_kernel(stage, flight, waits + flight.events["write"][-1:])
             holdings.note_commands(self._lane, flight.events["kernel"][-1], flight.events["write"][-1:])
             self._start_downloads(flight)
@@ -180,18 +210,15 @@ class _Run:
 
     def _launch_kernel(self, stage: Stage, flight: _Flight, waits: list[cl.Event]) -> None:
         launch, setting, events = self._launch, self._order.setting, flight.events["kernel"]
-        call = plan_call(launch, flight.piece.chunk, launch.bases(stage, flight.piece), setting, self._device.traits)
+        call = plan_call(launch, flight.piece.chunk, launch.bases(stage, flight.piece), setting, self.device.traits)
         kernel = self._resources.programs.kernel(call.text, launch.source.options, launch.layout.summary.name)
         flight.args = kernel_arguments(self._resources.context, launch, flight.buffers)
         for index, arg in enumerate(call.leading + flight.args):
             kernel.set_arg(index, arg)
         queue, flight.queued_s = self._resources.queues[self._lane], time.perf_counter()
-        try:
-            events += [cl.enqueue_nd_range_kernel(queue, kernel, *each, waits) for each in call.ranges]
-        except cl.Error:
-            if not setting.local or len(call.ranges) > 1:
-                raise
-            events.append(cl.enqueue_nd_range_kernel(queue, kernel, *without_local(call.ranges)[0], waits))
+        for each in call.ranges:
+            events.append(enqueue_kernel(queue, kernel, each, setting, waits))
+            flight.reached_host.update([move.storage for move in flight.piece.moves if move.mode is Mode.IN_PLACE])
         queue.flush()
 
     def _start_downloads(self, flight: _Flight) -> None:
@@ -202,6 +229,7 @@ class _Run:
             not b.staged and resources.pinned.holds(data[b.storage].owner) for b in flight.downloads
         ):
             cl.enqueue_barrier(resources.back, flight.events["kernel"][-1:])
+            flight.reached_host.update([block.storage for block in flight.downloads])
             flight.events["read"], _ = resources.receiver.receive(resources.back, flight.buffers, flight.downloads)
             flight.downloads = []
             resources.back.flush()
@@ -209,17 +237,23 @@ class _Run:
     def _land(self, flight: _Flight) -> None:
         resources, reads = self._resources, flight.events["read"]
         try:
+            if error := self.error or (resources.failed and resources.failed[0].error):
+                raise error  # its kernel may have read what the failed one should have made
             flight.events["kernel"][-1].wait()
+            flight.reached_host.update([block.storage for block in flight.downloads])
             events, flight.emptying = resources.receiver.receive(resources.down, flight.buffers, flight.downloads)
             reads += events
             for index, array in self._launch.images.items():
                 if self._launch.layout.summary.writes(index):
+                    flight.reached_host.add(len(self._order.data))
                     reads.append(read_image(resources.context, flight.args[index], array))
             for event in reads:
                 event.wait()
-        finally:
-            flight.end_s, flight.downloads = time.perf_counter(), []  # with any snapshots that they hold
-            self._release(flight)
+        except Exception as error:
+            self._fail(error)
+            raise
+        flight.end_s, flight.downloads = time.perf_counter(), []  # with any snapshots that they hold
+        self._release(flight)
         if not flight.emptying:
             flight.record = self._record(flight)
 
@@ -227,19 +261,23 @@ class _Run:
         while flight.pooled:
             self._resources.buffers.give(flight.pooled.pop())
 
-    def _finish(self, holdings: Holdings, done: Done) -> None:
+    def _finish(self, done: "Callable[[Attempt], None]", error: Exception | None = None) -> None:
+        """`error` kept it from starting all its pieces."""
+        resources = self._resources
         try:
-            for job in self._jobs:
-                job.result()
-            records = [flight.record or self._record(flight) for flight in self._flights if flight.events["kernel"]]
-            holdings.landed()
-        except Exception as error:
-            self._resources.receiver.reset()
-            holdings.distrust()
-            done([], failure(self._order.task, self._launch.layout.summary.name, self._device.id, error))
-        else:
-            self._resources.landed_s = max(self._resources.landed_s, *[record.end_s for record in records])
-            done(records, None)
+            for flight in self._flights:
+                if flight.end_s:
+                    flight.record = flight.record or self._record(flight)
+            if problem := self.error or error:
+                raise problem
+            assert self._holdings
+            self._holdings.landed()
+            self.records = [flight.record for flight in self._flights if flight.record]
+            resources.landed_s = max(resources.landed_s, *[record.end_s for record in self.records])
+        except Exception as problem:
+            self._fail(problem)
+            resources.failed.append(self)
+        done(self)
 
     def _record(self, flight: _Flight) -> ChunkRecord:
         launch, summary = self._launch, self._launch.layout.summary
@@ -262,15 +300,35 @@ class _Run:
         offset, size = launch.layout.grid.extent(flight.piece.chunk)
         moved = (flight.bytes_in, flight.bytes_out)
         return ChunkRecord(
-            self._order.task, summary.name, self._device.id, offset, size, start_s, flight.end_s, *moved, timed
+            self._order.task, summary.name, self.device.id, offset, size, start_s, flight.end_s, *moved, timed
         )
 
-    def abandon(self) -> None:
-        if not self._holdings:
-            return
-        resources = self._resources
-        wait([resources.landed] if resources.landed else [])
-        resources.quiesce()
-        self._holdings.distrust()
+    def take_stock(self) -> list[Undo]:
+        """After a failure: which pieces are done for good, and what the others have done to host memory."""
+        layout, flights = self._launch.layout, [flight for flight in self._flights if flight.events["kernel"]]
+        done = [flight for flight in flights if flight.record and flight.is_self_contained(layout, self._shared)]
+        self.records, self.left = [flight.record for flight in done if flight.record], self._without(done)
+        for index, undo in (undos := self._holdings.undos if self._holdings else {}).items():
+            undo.launched = bool(flights)
+            if index not in layout.storage_bytes:  # an image
+                undo.torn = undo.written if any(flight.reached_host for flight in flights) else ()
+                self.torn |= bool(undo.torn)
+                continue
+            undo.landed = merged(each for flight in done for each in layout.use(flight.piece.chunk)[index].gapless)
+            torn = [
+                layout.claims(self._order.chunk if index in self._shared else flight.piece.chunk)[index].written
+                for flight in flights
+                if index in flight.reached_host and not any(flight is each for each in done)
+            ]
+            undo.torn = merged(chain.from_iterable(torn))
+            self.torn |= any(shared(undo.torn, layout.claims(chunk)[index].needed) for chunk in self.left)
+        return list(undos.values())
+
+    def _without(self, done: Sequence[_Flight]) -> list[Chunk]:
+        chunks = {flight.piece.chunk for flight in done}
+        return [p.chunk for stage in self._stages for p in stage.pieces if p.chunk not in chunks] if done else self.left
+
+    def release(self) -> None:
         for flight in self._flights:
             self._release(flight)
+        self._flights = []

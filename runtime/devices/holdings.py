@@ -1,19 +1,19 @@
 """What one placement holds of its arrays, from before its first upload until it has landed."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
 
 import pyopencl as cl
 
 from runtime.access.grid import Chunk
+from runtime.devices.crew import Job
 from runtime.devices.device import Device, Resources
-from runtime.devices.residence import Datum, Landing, Mirror, boxes, fill_with_zeros, make_room
+from runtime.devices.residence import Datum, Landing, Mirror, Undo, boxes, fill_with_zeros, make_room
 from runtime.devices.transfers import Block
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Layout
 from runtime.plan.moves import Limits, Mode, allocation
 from runtime.plan.stages import Stage
-from runtime.plan.validity import HOME, Ranges, length, merged, shared, spanned, without
+from runtime.plan.validity import HOME, Ranges, length, merged, shared, without
 
 _UPLOADS = -1  # stands for the upload queue among the numbers of the others
 
@@ -44,10 +44,10 @@ class Holdings:
     def __init__(self, resources: Resources, task: int, layout: Layout, chunk: Chunk, data: Sequence[Datum]) -> None:
         self._resources, self._task, self._layout, self._chunk, self._data = resources, task, layout, chunk, data
         self._claims = layout.claims(chunk)
+        self.undos: dict[int, Undo] = {}
         self._modes: dict[int, Mode] = {}
         self.mirrors: dict[int, Mirror] = {}
         self.buffers: dict[int, cl.Buffer] = {}
-        self._missing: dict[int, Ranges] = {}
         self._unsent: dict[int, Ranges] = {}
         self._staged: dict[int, bool] = {}
         self._arriving: dict[int, Ranges] = {}  # valid at home once the downloads are done
@@ -62,26 +62,25 @@ class Holdings:
         make_room(resources, new_bytes + max([stage.passing_bytes for stage in stages]), spared)
         for storage, claim in self._claims.items():
             datum = self._data[storage]
-            if (landing := datum.landing) and landing.task != self._task and not landing.done.done():
+            if (landing := datum.landing) and landing.task != self._task and not landing.done.end_s:
                 # It is ahead in this device's queue, which orders kernels but not the host's side of copies.
                 in_place = landing.mode is Mode.IN_PLACE and self._modes[storage] is Mode.IN_PLACE
                 if not (in_place or (landing.mode is Mode.KEEP and not claim.written)):
-                    wait([landing.done])
+                    landing.done.join()
             if storage not in kept:
-                datum.claim_at_home(claim)
+                self.undos[storage] = datum.claim_at_home(claim)
                 self._at_home.append(storage)
                 continue
             was_home = shared(claim.written, datum.valid.places[HOME])
-            mirror, missing, blank = datum.claim_on(resources, claim)
-            self.mirrors[storage], self.buffers[storage], self._missing[storage] = mirror, mirror.buffer, missing
-            if missing and blank:
+            mirror, undo, blank = datum.claim_on(resources, claim)
+            self.mirrors[storage], self.buffers[storage], self.undos[storage] = mirror, mirror.buffer, undo
+            if (missing := undo.missing) and blank:
                 mirror.writes[_UPLOADS] = fill_with_zeros(resources.up, mirror.buffer, missing)[-1]
                 resources.up.flush()
             elif missing:
                 self._unsent[storage], self._staged[storage] = missing, datum.is_staged(resources, length(missing))
             if claim.written and storage in homeward:
-                gapless = [box for box in self._layout.use(self._chunk)[storage].overwritten if not box.steps]
-                self._arriving[storage] = merged(was_home + spanned(gapless))
+                self._arriving[storage] = merged(was_home + self._layout.use(self._chunk)[storage].gapless)
 
     def uploads(self, storage: int, piece: Chunk) -> list[Block]:
         """Each missing byte goes up once, before the first piece that comes near it."""
@@ -111,10 +110,10 @@ class Holdings:
     def note_commands(self, lane: int, kernel: cl.Event, uploaded: list[cl.Event]) -> None:
         for storage, mirror in self.mirrors.items():
             (mirror.writes if self._claims[storage].written else mirror.reads)[lane] = kernel
-            if uploaded and self._missing[storage]:
+            if uploaded and self.undos[storage].missing:
                 mirror.writes[_UPLOADS] = uploaded[0]
 
-    def used_until(self, landed: Future[None]) -> None:
+    def used_until(self, landed: Job) -> None:
         for mirror in self.mirrors.values():
             mirror.used = landed
         for storage in (*self._arriving, *self._at_home):
@@ -127,9 +126,3 @@ class Holdings:
             self._data[storage].bring_home(self._claims[storage].written)
         for storage in self._at_home:  # a device may have copied these bytes meanwhile, along with others
             self._data[storage].claim_at_home(self._claims[storage]._replace(needed=()))
-
-    def distrust(self) -> None:
-        for storage in (*self.mirrors, *self._at_home):
-            self._data[storage].distrust(
-                self._resources.id, self._missing.get(storage, ()), self._claims[storage].written
-            )

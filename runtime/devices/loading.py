@@ -1,12 +1,20 @@
 """Loads the drivers, which can take longer than all else in a short run, while Python goes on importing."""
 
 import ctypes
+import os
 import threading
 from functools import cache
 
 import pyopencl as cl
 
+from runtime.errors import RunError
+
+FORKED = (
+    "OpenCL does not survive a fork: start processes with multiprocessing's spawn method, each with its own Runtime"
+)
+
 _loading: list[threading.Thread] = []
+_process = cache(os.getpid)  # that has loaded them
 
 
 @cache
@@ -23,6 +31,8 @@ def begin_loading() -> None:
 
 
 def platforms() -> list[cl.Platform]:
+    if _process() != os.getpid():
+        raise RunError(FORKED)
     for thread in _loading:
         thread.join()
     try:

@@ -47,6 +47,10 @@ class BufferPool:
             self.peak_bytes = max(self.peak_bytes, self._held_bytes)
             return buffer
 
+    def clear(self) -> None:
+        with self._lock:
+            self._idle, self._held_bytes = [], self.used_bytes
+
     def give(self, buffer: cl.Buffer) -> None:
         with self._lock:
             self._idle.append((size := buffer.size, buffer))

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from runtime import cache
 from runtime.devices.device import Device
-from runtime.devices.execute import DEVICE_ERRORS
+from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.timing import busy_s
 from runtime.errors import RunError
 from runtime.measure.utilization import Peaks

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import psutil
 import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime.devices.memory import wrap_host_memory
+from runtime.host import total_memory
 
 LEAST_LOCKED_BYTES = 64 << 10
 _SHARE_OF_MEMORY = 4
@@ -80,7 +80,7 @@ class PinnedMemory:
             if not (self._locks and owner.flags.owndata) or self.holds(owner):
                 return
             locked_bytes = sum([nbytes for nbytes, _ in self._locked.copy().values()])
-            if (locked_bytes + owner.nbytes) * _SHARE_OF_MEMORY > psutil.virtual_memory().total:
+            if (locked_bytes + owner.nbytes) * _SHARE_OF_MEMORY > total_memory():
                 return
             try:
                 buffer = wrap_host_memory(self._context, owner.ctypes.data, owner.nbytes)

@@ -4,10 +4,10 @@ Chunks that run at the same time never disturb each other here: a chunk writes i
 only where no other chunk of its launch comes near, and tasks that conflict are ordered by the engine.
 """
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 
 from runtime.access.boxes import Region, span
 from runtime.devices.copies import Bytes
+from runtime.devices.crew import Job
 from runtime.devices.device import Resources
 from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.devices.transfers import Block, staging_pays
 from runtime.engine.estimates import Whereabouts
+from runtime.errors import DataLost
 from runtime.plan.layout import Claim, Layout
 from runtime.plan.memory import copy_bytes, window
 from runtime.plan.moves import Mode
-from runtime.plan.validity import HOME, Ranges, length, without
+from runtime.plan.validity import HOME, LOST, Ranges, length
 
 _WIDEST_FILL = 16
 _BULK = 8  # a smaller part of an array is not worth locking all of it for
@@ -37,7 +39,7 @@ class Mirror:
     buffer: cl.Buffer
     writes: dict[int, cl.Event] = field(default_factory=dict)
     reads: dict[int, cl.Event] = field(default_factory=dict)
-    used: Future[None] | None = None  # until this is done
+    used: Job | None = None  # until this is done
 
 
 class Landing(NamedTuple):
@@ -45,7 +47,29 @@ class Landing(NamedTuple):
 
     task: int
     mode: Mode
-    done: Future[None]
+    done: Job
+
+
+@dataclass(slots=True)
+class Undo:
+    """What a claim has changed, in case its launch fails."""
+
+    datum: "Datum"
+    written: Ranges
+    home: Ranges  # valid there before it
+    there: Ranges = ()  # valid on the device before it, or uploaded for it
+    missing: Ranges = ()  # uploaded for it
+    kept: bool = False  # it is written in the device's copy
+    # Known once it has failed:
+    launched: bool = False
+    torn: Ranges = ()  # that it may have half written in host memory
+    landed: Ranges = ()  # that it has overwritten there for good
+
+
+def loss(device: str, cause: BaseException) -> DataLost:
+    error = DataLost(f"data was lost when {device} failed: {cause}")
+    error.__cause__ = cause
+    return error
 
 
 def boxes(ranges: Ranges) -> Region:
@@ -68,9 +92,10 @@ class Datum(Whereabouts):
         self.holders = self.tasks = self.writers = 0  # the last two in the engine
         self.last_writer: Callable[[Layout, int], None] | None = None  # tells it of a later one, and its storage
         self.error: BaseException | None = None  # that has left its contents undefined
+        self.loss: BaseException | None = None  # of the bytes that are LOST, if any
         self.last_place = HOME
         self.landing: Landing | None = None
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._host: Bytes | None = None
 
     @property
@@ -100,24 +125,26 @@ class Datum(Whereabouts):
                 self.pinned = resources.pinned.holds(self.owner)
         return staging_pays(nbytes, resources.pinned.holds(self.owner))
 
-    def claim_at_home(self, claim: Claim) -> None:
+    def claim_at_home(self, claim: Claim) -> Undo:
         for other in self.overlaps and self.overlaps.copy():
             other._claim_at_home(*other.whole_claim(bool(claim.written)))
-        self._claim_at_home(*claim)
+        return Undo(self, claim.written, self._claim_at_home(*claim))
 
-    def _claim_at_home(self, needed: Ranges, written: Ranges) -> None:
-        self.last_place = HOME
+    def _claim_at_home(self, needed: Ranges, written: Ranges) -> Ranges:
+        self.last_place, home = HOME, self.everything
         if written:
             self.blank = False
-        if self.mirrors:
-            with self._lock:
+        if self.mirrors or self.loss:
+            with self.lock:
                 self.bring_home(needed)
+                home = self.valid.places[HOME]
                 self.valid.written(HOME, written)
+        return home
 
-    def claim_on(self, resources: Resources, claim: Claim) -> tuple[Mirror, Ranges, bool]:
-        """Returns the device's copy, what the caller must upload to it, and whether zeros will do for that."""
+    def claim_on(self, resources: Resources, claim: Claim) -> tuple[Mirror, Undo, bool]:
+        """The caller must upload what the undo calls `missing` to the copy. Also returns whether zeros will do."""
         place = self.last_place = resources.id
-        with self._lock:
+        with self.lock:
             if not (mirror := self.mirrors.get(place)):
                 mirror = self.mirrors[place] = Mirror(resources, resources.buffers.take(self.nbytes))
             resources.kept.pop(self, None)
@@ -128,50 +155,69 @@ class Datum(Whereabouts):
                     self.bring_home(missing)
                 self.valid.copied(place, missing)
                 self.regret_s = 0
+            places = self.valid.places
+            undo = Undo(self, claim.written, places[HOME], places.get(place, ()), missing, True)
             if claim.written:
                 self.valid.written(place, claim.written)
                 self.blank = False
-        return mirror, missing, blank
+        return mirror, undo, blank
 
     def arrived_home(self, ranges: Ranges) -> None:
-        with self._lock:
+        with self.lock:
             self.valid.copied(HOME, ranges)
 
     def bring_home(self, ranges: Ranges) -> None:
-        with self._lock:
+        with self.lock:
             for place, part in self.valid.away(ranges):
-                mirror = self.mirrors[place]
-                _download(mirror, self.host, part, self.is_staged(mirror.resources, length(part)))
+                mirror = self._source(place)
+                self._fetch(mirror, self.host, part, self.is_staged(mirror.resources, length(part)))
                 self.valid.copied(HOME, part)
                 self.regret_s = 0
 
     def copy_to(self, target: Bytes, owner: NDArray[Any]) -> None:
         """Straight from where each part is."""
-        with self._lock:
+        with self.lock:
             for place, part in self.valid.away(self.everything):
-                pinned = (mirror := self.mirrors[place]).resources.pinned
+                pinned = (mirror := self._source(place)).resources.pinned
                 pinned.lock_if_it_recurs(owner, self.nbytes)
-                _download(mirror, target, part, staging_pays(length(part), pinned.holds(owner)))
+                self._fetch(mirror, target, part, staging_pays(length(part), pinned.holds(owner)))
             for start, stop in self.valid.places[HOME]:
                 copy_bytes(target[start:stop], self.host[start:stop])
 
-    def evict(self, place: str) -> None:
-        with self._lock:
-            if place in self.mirrors:
-                self.bring_home(self.valid.places.get(place, ()))
-                self._drop(place)
+    def _source(self, place: str) -> Mirror:
+        if place == LOST and self.loss:
+            raise self.loss.with_traceback(None)
+        return self.mirrors[place]
 
-    def distrust(self, place: str, uploading: Ranges, written: Ranges) -> None:
-        """After a failure there. What the task wrote is undefined, but all else must stay right."""
-        with self._lock:
-            self.valid.places[place] = without(self.valid.places.get(place, ()), uploading)
-            self.valid.written(HOME, written)
-            if mirror := self.mirrors.get(place):
-                mirror.writes, mirror.reads = {}, {}
+    def _fetch(self, mirror: Mirror, target: Bytes, ranges: Ranges, staged: bool) -> None:
+        """It is the only copy, so it gets a second try, which needs no memory for staging."""
+        resources = mirror.resources
+        for through_slots in (staged, False):
+            try:
+                return _download(mirror, target, ranges, through_slots)
+            except (cl.Error, MemoryError) as error:
+                resources.health.note(cause := error)
+                resources.finish_downloads()
+        self.lose(self.valid.missing(HOME, self.valid.places[resources.id]), lost := loss(resources.id, cause))
+        raise lost
+
+    def lose(self, ranges: Ranges, error: BaseException) -> None:
+        """Whoever needs them from now on gets the error."""
+        with self.lock:
+            self.loss = error
+            self.valid.written(LOST, ranges)
+
+    def evict(self, place: str) -> None:
+        with self.lock:
+            if place in self.mirrors:
+                try:
+                    self.bring_home(self.valid.places.get(place, ()))
+                finally:
+                    self._drop(place)
 
     def forget(self) -> None:
         """Nothing uses it any more."""
-        with self._lock:
+        with self.lock:
             for place in list(self.mirrors):
                 self._drop(place)
 
@@ -210,9 +256,11 @@ def make_room(resources: Resources, nbytes: int, spared: Collection[Datum], busy
     """Evict the copies that have been unused longest; if the device is `busy`, once they are out of use."""
     for datum in () if resources.buffers.has_room(nbytes) else resources.kept.copy():
         if datum not in spared and (mirror := datum.mirrors.get(resources.id)):
-            wait([mirror.used] if busy and mirror.used else [])
-            datum.evict(resources.id)
+            if busy and mirror.used:
+                mirror.used.join()
+            with contextlib.suppress(DataLost):  # which is for those to hear who need it
+                datum.evict(resources.id)
             if resources.buffers.has_room(nbytes):
                 return
-    if busy and resources.landed and not resources.buffers.has_room(nbytes):
-        wait([resources.landed])  # for the buffers that chunks under way have borrowed
+    if busy and not resources.buffers.has_room(nbytes):
+        resources.drain()  # for the buffers that chunks under way have borrowed

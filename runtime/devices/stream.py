@@ -11,9 +11,11 @@ from runtime.access.grid import Grid
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.copies import enqueue_ranges
 from runtime.devices.device import Device
-from runtime.devices.residence import Datum, boxes, fill_with_zeros, make_room, upload
+from runtime.devices.launching import enqueue_kernel
+from runtime.devices.residence import Datum, Undo, boxes, fill_with_zeros, make_room, upload
+from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import busy_s
-from runtime.plan.calls import NdRange, Setting, nd_range, nd_ranges, plan_call, without_local
+from runtime.plan.calls import NdRange, Setting, nd_range, nd_ranges, plan_call
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim
 from runtime.plan.moves import allocation
@@ -21,8 +23,6 @@ from runtime.plan.validity import HOME, Ranges, length
 
 Event: TypeAlias = cl.Event
 Tokens: TypeAlias = tuple[Any, ...]  # a call's arguments: the bytes of each value, and what identifies the others
-
-_enqueue = cl.enqueue_nd_range_kernel
 
 
 class _Slot:
@@ -73,6 +73,10 @@ def wait_for(events: Sequence[Event]) -> None:
             event.wait()
 
 
+def has_ended(event: Event) -> bool:
+    return bool(event.command_execution_status == cl.command_execution_status.COMPLETE)
+
+
 class Stream:
     def __init__(self, device: Device, timed: bool) -> None:
         self.device, self._resources, self.timed = device, device.resources, timed
@@ -85,6 +89,8 @@ class Stream:
         self._claimed: dict[Datum, None] = {}
         self._spread = len(self._queues) > 1
         self._copies: list[tuple[Datum, list[Event]]] = []  # kept until they are done
+        self.undos: list[Undo] = []  # of the claims since it last finished at home
+        self._torn: dict[Datum, Ranges] = {}
 
     def shares(self, data: Sequence[Datum]) -> bool:
         """Whether a launch with these arrays would use results from this stream."""
@@ -116,21 +122,17 @@ class Stream:
         self._used.add(step.lane)
         if self.device.in_place:
             for datum, claim in step.claims:
-                datum.claim_at_home(claim)
+                self.undos.append(datum.claim_at_home(claim))
         else:
             if len(self._used) > 1:
                 self._follow_uploads(step)
             for datum, claim in step.claims:
-                mirror, missing, blank = datum.claim_on(resources, claim)
+                mirror, undo, blank = datum.claim_on(resources, claim)
+                self.undos.append(undo)
                 if claim.written:
                     self._claimed[datum] = None
-                if missing:
-                    try:
-                        events += self._send(step.lane, datum, mirror.buffer, missing, blank)
-                    except BaseException:
-                        resources.quiesce()
-                        datum.distrust(resources.id, missing, claim.written)
-                        raise
+                if missing := undo.missing:
+                    events += self._send(step.lane, datum, mirror.buffer, missing, blank)
                     nbytes += 0 if blank else length(missing)
         if launch:
             self._bind(step, launch)
@@ -211,14 +213,8 @@ class Stream:
                     slot.kernel.set_arg(index, value)
                     current[index] = value
             slot.step = step
-        try:
-            for size, local, offset in step.ranges:
-                event = _enqueue(self._queues[step.lane], slot.kernel, size, local, offset)
-        except cl.Error:
-            if not step.setting.local or len(step.ranges) > 1:
-                raise
-            step.ranges = without_local(step.ranges)
-            return _enqueue(self._queues[step.lane], slot.kernel, *step.ranges[0])
+        for each in step.ranges:
+            event = enqueue_kernel(self._queues[step.lane], slot.kernel, each, step.setting)
         return event
 
     def regroup(self, step: Step, setting: Setting) -> None:
@@ -260,11 +256,14 @@ class Stream:
 
     def finish_at_home(self) -> tuple[list[Event], int]:
         """Finish, with the results that are due in host memory. Returns the downloads, and their bytes."""
-        resources, events, jobs, arriving, nbytes = self._resources, [], [], [], 0
+        resources, events, jobs, arriving, nbytes = self._resources, list[Event](), [], [], 0
         for datum in self._claimed:
             if datum.homeward and (away := datum.valid.missing(HOME, datum.valid.places.get(resources.id, ()))):
                 queue, buffer = self._queues[min(self._lanes[datum])], datum.mirrors[resources.id].buffer
                 nbytes += (size := length(away))
+                if not events and any(undo.datum is datum and undo.missing for undo in self.undos):
+                    self.finish()  # it replaces an input, which a failed kernel would need again
+                self._torn[datum] = away
                 if datum.is_staged(resources, size):
                     blocks = resources.staging.blocks(0, 0, datum.host, boxes(away), staged=True)
                     reads, emptying = resources.receiver.receive(queue, {0: buffer}, blocks)
@@ -279,16 +278,36 @@ class Stream:
             job.wait()
         for datum, away in arriving:
             datum.valid.copied(HOME, away)
+        self.undos, self._torn = [], {}
         return events, nbytes
 
     def forget_claims(self) -> None:
         """Once it is finished. Each step must claim again before it is launched."""
         self._used, self._claimed = set(), {}
 
-    def abandon(self, error: BaseException) -> None:
-        """What the stream wrote is undefined, and no copy that it made is trusted."""
-        self._resources.quiesce()
-        for datum in self._lanes:
-            written = datum.everything if datum in self._written else ()
-            datum.distrust(self.device.id, datum.valid.places[HOME], written)
-            datum.error = error if written else datum.error
+    @property
+    def can_start_over(self) -> bool:
+        """Whether host memory still has all that it has written as it was before these launches."""
+        firsts = {undo.datum: undo.home for undo in reversed(self.undos)}
+        return not self.device.in_place and all(firsts.get(datum) == datum.everything for datum in self._written)
+
+    def take_back(self, claims: int, cause: BaseException) -> None:
+        """All but that many claims, whose launch was not made."""
+        undos, self.undos = self.undos[claims:], self.undos[:claims]
+        roll_back(self._resources, undos, cause)
+
+    def abandon(self, cause: BaseException) -> list[Datum]:
+        """There is no telling which launches have run. Returns the arrays that they may have written."""
+        for undo in self.undos:
+            undo.launched = True
+        for datum in self._written:
+            # A launch may have written it under an earlier claim, which cannot be taken back.
+            self.undos.insert(0, Undo(datum, (), (), missing=datum.everything))
+            torn = datum.everything if self.device.in_place else self._torn.get(datum, ())
+            self.undos.append(Undo(datum, torn, (), launched=True, torn=torn))
+        self.take_back(0, cause)
+        return list(self._written)
+
+    def leave(self) -> None:
+        if self.device.health.retired:
+            evacuate(self._resources)

@@ -5,7 +5,6 @@ blocks through rings of pinned slots: a crew of threads fills or empties some sl
 works on others. Only one thread for each direction calls the driver, which is slow when contended.
 """
 
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -20,8 +19,8 @@ import pyopencl as cl
 from runtime.access.boxes import Box, Region
 from runtime.devices.copies import Bytes, enqueue, packed, view
 from runtime.devices.crew import Crew, Job
-from runtime.devices.discovery import usable_cores
 from runtime.devices.pinning import PinnedMemory
+from runtime.host import usable_cores
 from runtime.plan.stages import DIRECT_BYTES
 
 SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones fall out of the cache
@@ -59,7 +58,7 @@ class Staging:
         with self._lock:
             if not self.nbytes:
                 memory = self._pinned.allocate(2 * (self.threads + ON_THE_BUS) * SLOT_BYTES)
-                self.crew = Crew(self.threads)
+                self.crew = Crew(self.threads, "copy")
                 for job in [self.crew.start(partial(part.fill, 0)) for part in np.split(memory, 16)]:
                     job.wait()
                 self.rings, self.nbytes = list(memory.reshape(2, -1, SLOT_BYTES)), memory.nbytes
@@ -97,12 +96,6 @@ def _enqueue(
     return events
 
 
-def _settle(jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        with contextlib.suppress(Exception):
-            job.wait()
-
-
 class Sender:
     """Uploads blocks in the order announced, filling slots for the next ones ahead of time. For one thread."""
 
@@ -131,7 +124,8 @@ class Sender:
 
     def reset(self) -> None:
         """After an error, once the queues are finished."""
-        _settle(job for _, job in self._filling)
+        for _, job in self._filling:
+            job.join()
         for waiting in (self._coming, self._filling, self._sent):
             waiting.clear()
 
@@ -174,7 +168,7 @@ class Receiver:
 
         for block in blocks:
             if len(reading) + len(self._emptying) == len(ring):
-                _settle([self._emptying.popleft()])  # its error is its caller's
+                self._emptying.popleft().join()  # its error is its caller's
             slot = ring[next(self._turns) % len(ring)]
             reading.append((block, slot, _enqueue(queue, buffers[block.storage], block, slot, upload=False)))
             events += reading[-1][2]
@@ -185,4 +179,5 @@ class Receiver:
         return jobs
 
     def reset(self) -> None:
-        _settle(list(self._emptying))
+        for job in list(self._emptying):
+            job.join()

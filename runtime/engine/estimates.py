@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from runtime.plan.stages import LEAST_PIECE_BYTES, MOST_PIECES
-from runtime.plan.validity import HOME, Ranges, Validity, length
+from runtime.plan.validity import HOME, LOST, Ranges, Validity, length
 from schedulers import Device
 
 _WORTH_SPLITTING_S = 0.002
@@ -110,7 +110,8 @@ def cost_of(
         data, read, written = operand.data, operand.read, operand.written
         if read and (missing := data.expected.missing(link.place, read.of(low, high))):
             for source, part in data.expected.away(missing):
-                fetches.append((source, links[source].copy_s(length(part) * read.density, data.pinned, crowded)))
+                if source != LOST:
+                    fetches.append((source, links[source].copy_s(length(part) * read.density, data.pinned, crowded)))
             if copies:
                 up_s += link.copy_s(nbytes := length(missing) * read.density, data.pinned, crowded)
                 flowing += nbytes * read.sliced

@@ -99,11 +99,6 @@ def nd_ranges(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) ->
     return [(tuple(sizes), local, None)]
 
 
-def without_local(ranges: list[NdRange]) -> list[NdRange]:
-    """For when a driver refuses a tuned local size, as it does if the kernel needs too many registers."""
-    return [(size, None, offset) for size, _, offset in ranges]
-
-
 def _fitted(
     layout: Layout, chunk: Chunk, local: tuple[int, ...], padded: int | None, steady: bool
 ) -> tuple[int, ...] | None:

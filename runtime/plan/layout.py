@@ -38,6 +38,11 @@ class Use(NamedTuple):
     def written(self) -> Region:
         return union(self.overwritten + self.changed)
 
+    @property
+    def gapless(self) -> Ranges:
+        """What it overwrites with no gaps."""
+        return spanned(box for box in self.overwritten if not box.steps)
+
 
 class Claim(NamedTuple):
     """The same in gapless ranges, which is how residency is tracked."""
@@ -132,7 +137,7 @@ class Layout:
         claims = {}
         for storage, use in self.use(chunk).items():
             written = spanned([hull(use.written)]) if use.written else ()
-            left = without(written, spanned(box for box in use.overwritten if not box.steps))
+            left = without(written, use.gapless)
             claims[storage] = Claim(merged(spanned(use.read) + left), written)
         return claims
 

@@ -8,6 +8,7 @@ from runtime.access.boxes import Box
 Ranges: TypeAlias = tuple[tuple[int, int], ...]  # starts and stops, in order, with gaps between them
 
 HOME = "host"  # the place of the array itself; the others are named by device
+LOST = "nowhere"  # the place of what a failure has destroyed, until it is written again
 
 
 def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:

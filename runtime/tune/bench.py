@@ -16,7 +16,7 @@ from runtime.api.setup import Setup
 from runtime.api.subjects import job_digest, subjects, tuning_digest, visit
 from runtime.api.verify import compare
 from runtime.devices.device import Device
-from runtime.devices.execute import DEVICE_ERRORS
+from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.rig import Rig
 from runtime.errors import InputError, TandemError, located
 from runtime.job.model import Defines, Loop, Step

@@ -13,7 +13,7 @@ from benchmarks.suite import GRAPHS, SIZES, params
 from benchmarks.workload import Workload, bundled, median_seconds
 from runtime import Runtime, cache
 from runtime.api.jobs import run_job
-from runtime.devices.discovery import usable_cores
+from runtime.host import usable_cores
 from runtime.job.model import Job
 
 

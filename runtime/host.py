@@ -1,0 +1,55 @@
+"""The cores and the memory that this process may use, within a container's limits."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from runtime.errors import InputError
+
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For each version of control groups: its folder, its limit, its use, and its part of that which can be dropped.
+_LAYOUTS = {
+    "": ("", "memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": (
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
+}
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+@cache
+def total_memory() -> int:
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _containers())])
+
+
+def require_memory(nbytes: int, need: str) -> None:
+    """`need` begins the refusal."""
+    if nbytes > (free := psutil.virtual_memory().available):
+        raise InputError(f"{need}, but {free:,} are free")
+    for limit, free in _containers():
+        if nbytes > free:
+            raise InputError(f"{need}, but {max(0, free):,} are free within the container's limit of {limit:,}")
+
+
+def _containers() -> Iterator[tuple[int, int]]:
+    """The limit and the free bytes of each control group that holds this process."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if layout := _LAYOUTS.get(controllers):
+            root, limit_file, use_file, droppable = layout
+            for each in (own := Path(group.lstrip("/")), *own.parents):
+                folder = CGROUPS / root / each
+                with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its limit is "max"
+                    limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
+                    counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    yield limit, limit - used + sum(int(counts.get(name, 0)) for name in droppable)
