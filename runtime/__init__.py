@@ -7,6 +7,7 @@ from runtime.errors import DataLost, Dropped, InputError, RunError, SelectorErro
 
 if TYPE_CHECKING:
     from runtime.api.runtime import Runtime
+    from runtime.cluster.client import Cluster as Cluster
     from runtime.pipeline.running import Pipeline
     from runtime.plan.launch import LocalMemory, Sampler
 
@@ -25,6 +26,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` needs neither NumPy nor a driver.
 _LAZY = {
+    "Cluster": "runtime.cluster.client",  # not in __all__, since it needs an extra
     "Pipeline": "runtime.pipeline.running",
     "Runtime": "runtime.api.runtime",
     "LocalMemory": "runtime.plan.launch",

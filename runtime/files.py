@@ -1,13 +1,18 @@
 """Reading users' text files, and writing files so that none is ever seen half-written."""
 
+import math
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from runtime.errors import InputError
+
+
+class NotWritten(OSError):
+    """Names the file."""
 
 
 def to_json(document: object) -> bytes:
@@ -16,8 +21,10 @@ def to_json(document: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
+def read_text(path: Path, errors: str = "strict", most_bytes: float = math.inf) -> str:
     try:
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path} is over the limit of {most_bytes / 2**20:g} MiB")
         return path.read_text(encoding="utf-8-sig", errors=errors)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -29,11 +36,16 @@ def read_text(path: Path, errors: str = "strict") -> str:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     path = path.resolve()  # a link stays one
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             yield file
         os.replace(draft, path)
+    except OSError as error:
+        if isinstance(error, NotWritten):
+            raise
+        raise NotWritten(f"cannot write {path}: {error.strerror or error}; any earlier file is as it was") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()

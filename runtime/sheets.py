@@ -42,9 +42,7 @@ def read_sheet(path: Path, is_known: Callable[[str], object], wanted: str) -> tu
 
     A name is in lower case, with a unit in brackets turned into a suffix: `Time (ms)` is `time_ms`.
     """
-    if path.is_file() and path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB")
-    text = read_text(path)
+    text = read_text(path, most_bytes=_MOST_BYTES)
     top = "\n".join(text.splitlines()[:50])
     try:
         scores = {

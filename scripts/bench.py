@@ -5,7 +5,19 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import analysis, commands, datapath, launches, learning, measuring, simulated, streams, suite, tuning
+from benchmarks import (
+    analysis,
+    clusters,
+    commands,
+    datapath,
+    launches,
+    learning,
+    measuring,
+    simulated,
+    streams,
+    suite,
+    tuning,
+)
 from benchmarks.plain import Plain
 
 from runtime import Runtime
@@ -31,6 +43,7 @@ SECTIONS = {
     "pipelines": streams.pipelines,
     "deadlines": streams.deadlines,
     "simulated": simulated.simulated,
+    "clusters": clusters.clusters,
 }
 
 

@@ -39,8 +39,21 @@ class Source:
         return frozenset(name for name in tested - _PREPROCESSOR_NAMES if not name.startswith("__has_"))
 
 
+@dataclass(frozen=True)
+class Flattened:
+    """A file with its includes written in, for a machine that has none of them."""
+
+    label: str
+    text: str
+
+
+def flattened(source: Path | Flattened, defines: Mapping[str, object], options: str | Sequence[str]) -> Flattened:
+    whole, header = (load_source(each, defines, options) for each in (source, Flattened("", "")))
+    return Flattened(whole.label, whole.text.removeprefix(header.text))
+
+
 def load_source(
-    source: str | Path, defines: Mapping[str, object] | None = None, options: str | Sequence[str] = ()
+    source: str | Path | Flattened, defines: Mapping[str, object] | None = None, options: str | Sequence[str] = ()
 ) -> Source:
     """`source` is a file if it is a Path. Relative -I folders start at that file's folder."""
     folder = source.parent if isinstance(source, Path) else Path()
@@ -60,6 +73,8 @@ def load_source(
             kept.append(word)
     flattener = Flattener([*search, folder])
     header = flattener.text("".join(_define(name, value) for name, value in macros.items()), "<defines>", folder)
+    if isinstance(source, Flattened):
+        return Source(source.label, header + source.text, tuple(kept))
     if isinstance(source, Path):
         return Source(source.name, header + flattener.file(source), tuple(kept))
     if not isinstance(source, str) or re.fullmatch(r"[^\n;{}]*\.cl", source):

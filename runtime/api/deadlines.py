@@ -33,11 +33,10 @@ def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedule
     for request in requests:
         request.target = target
     with launcher.holding(requests):
-        if failed := launcher.inherited_failure(requests):
-            failed.deadline_s = target.deadline_s
-            return failed
         launcher.prepare(requests)
         for request in requests:
             with located(f"kernel {request.name}"):
                 admission.require_device(request, launcher.devices)
-    return launcher.submit(requests)[-1]
+    task = launcher.submit(requests)[-1]
+    task.deadline_s = target.deadline_s
+    return task

@@ -109,8 +109,8 @@ class Dispatcher:
         first, self._common.next_id = self._common.next_id, self._common.next_id + len(requests)
         tasks = [Task(first + index, self._common.failures) for index in range(len(requests))]
         submissions = [self._enter(*pair) for pair in zip(tasks, requests, strict=True)]
-        if target := requests and requests[0].target:
-            tasks[-1].deadline_s, submissions = target.deadline_s, _as_one(submissions, requests)
+        if requests and requests[0].target:
+            submissions = _as_one(submissions, requests)
         self._handle(Submitted(submissions))
         return tasks
 

@@ -277,7 +277,7 @@ def _reference(rt: Runtime, bound: BoundJob, job: Job, seed: int) -> Arrays:
                     request = bound.request(replace(step, device=device.id), arrays, reference=True)
                     rt.launcher.start(request).result()
                 break
-            except InputError:
-                if device is devices[-1]:
+            except (InputError, RunError) as error:  # unless data was lost, a whole launch that fails writes nothing
+                if device is devices[-1] or isinstance(error, DataLost):
                     raise
     return arrays

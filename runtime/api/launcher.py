@@ -68,7 +68,7 @@ class Launcher:
                 common.registry.hold(request)
                 if any(datum.overlaps for datum in request.data):  # perhaps only with arrays that are gone
                     self.direct.close()
-                if failed := self.inherited_failure([request]):
+                if failed := self._inherited_failure([request]):
                     return failed
                 usual = self._dispatcher.idle and not (self.closed or self._rolled(key, request))
                 if usual and (route := self._router.known_route(request)) and self._may_join(request, route):
@@ -80,6 +80,8 @@ class Launcher:
             with common.lock:
                 self._wait_out_a_loop(request)
                 with Uninterrupted():
+                    if failed := self._inherited_failure([request]):  # a task has failed meanwhile
+                        return failed
                     route = self._router.new_route(request) if self._dispatcher.idle and not self.closed else None
                     if route and self._may_join(request, route):
                         return self.direct.first(request, route, key, tokens, sweep)
@@ -98,11 +100,14 @@ class Launcher:
             self.check_open()
             for request in requests:
                 self.common.registry.hold(request)
-            tasks = self._submit(requests)
+            if failed := self._inherited_failure(requests):
+                for request in requests:
+                    self.common.registry.release(request)
+            tasks = [failed] * len(requests) if failed else self._submit(requests)
         self.common.conclude_due()
         return tasks
 
-    def inherited_failure(self, requests: Sequence[Request]) -> Task | None:
+    def _inherited_failure(self, requests: Sequence[Request]) -> Task | None:
         """Held launches fail if one reads an array that a failure has left undefined."""
         failures = self.common.failures
         if not (failures.spoiled or any(datum.error for request in requests for datum in request.data)):

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import schedulers
 from runtime import cache
-from runtime.access.source import load_source
+from runtime.access.source import Flattened, load_source
 from runtime.api import selectors
 from runtime.api.admission import Policy
 from runtime.api.arrays import Array, as_bytes
@@ -52,12 +52,12 @@ class Runtime:
         standin_gpu: bool | int = False,
         memory_cap: int | None = None,
         reproducible: bool = False,
-        tuning: bool | str | Path = True,
+        tuning: bool | str | Path | list[results.Result] = True,
     ) -> None:
         if memory_cap is not None and not (isinstance(memory_cap, Integral) and memory_cap > 0):
             raise InputError(f"the memory cap must be a positive number of bytes, not {memory_cap!r}")
         selector, self.selector = selectors.load_selector(select, select_options or {})
-        shipped = [] if isinstance(tuning, bool) else results.read(Path(tuning))
+        shipped = [] if isinstance(tuning, bool) else tuning if isinstance(tuning, list) else results.read(Path(tuning))
         self.hardware, _ = choose(devices, max(0, int(standin_gpu or 0)), memory_cap)
         if lanes := selectors.lanes_of(selector):
             self.hardware = [
@@ -70,14 +70,14 @@ class Runtime:
         if isinstance(select, str) and not reproducible:
             policy = "earliest" if select == "eft" else "by class" if select in selectors.SEEDS else policy
         engine = Engine(self.devices, costs.links, selector, self.selector, reproducible)
-        library = Library(self.hardware, shipped, learns=bool(tuning) and not reproducible)
+        library = Library(self.hardware, shipped, learns=tuning is not False and not reproducible)
         self._common = Common(Registry(self.hardware, not reproducible), costs, library)
         self.launcher = Launcher(self.hardware, engine, self._common, policy)
         self._kernels: dict[tuple[object, ...], Kernel] = {}
 
     def kernel(
         self,
-        source: str | Path,
+        source: str | Path | Flattened,
         name: str,
         *,
         defines: Mapping[str, object] | None = None,

@@ -33,7 +33,7 @@ def load_selector(select: str | Selector, options: Mapping[str, object]) -> tupl
     """The selector and its name. A class is made with the options; a function is called with them."""
     name = select if isinstance(select, str) else getattr(select, "__name__", type(select).__name__)
     try:
-        found: Any = _find(select) if isinstance(select, str) else select
+        found: Any = find(select) if isinstance(select, str) else select
         if inspect.isclass(found):
             found, options = found(**options), {}
         signature = inspect.signature(found)
@@ -57,7 +57,7 @@ def lanes_of(selector: Selector) -> int:
     return lanes
 
 
-def _find(name: str) -> object:
+def find(name: str) -> object:
     if name in BUNDLED:
         return BUNDLED[name]
     where, _, attribute = name.rpartition(":")

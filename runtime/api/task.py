@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,8 +53,11 @@ class Failures:
 
     def raise_first(self) -> None:
         if self._unseen:
-            unseen, self._unseen, self.spoiled = self._unseen, {}, {}
-            raise next(iter(unseen))
+            raise next(iter(self.clear()))
+
+    def clear(self) -> Iterable[BaseException]:
+        unseen, self._unseen, self.spoiled = self._unseen, {}, {}
+        return unseen
 
 
 class Task(Future[None]):

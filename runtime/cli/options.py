@@ -21,6 +21,12 @@ def add_run_options(parser: argparse.ArgumentParser, nargs: str | None = None) -
     add = parser.add_argument
     add("job", nargs=nargs, metavar="JOB", help="a job file, a PySchedCL spec, graph or .task list, or example:NAME")
     add("--seed", type=natural, default=0, help="for random buffers (default 0)")
+    add_timeout_option(parser)
+
+
+def add_timeout_option(parser: argparse.ArgumentParser) -> None:
+    """A command that has it runs kernels, and so is supervised."""
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="stop after this long, and exit with 1")
 
 
 def add_tuning_options(parser: argparse.ArgumentParser) -> None:
@@ -104,6 +110,17 @@ def decimal(text: str) -> float:
     if not re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 12.5")
     return float(text)
+
+
+def seconds(text: str) -> float:
+    if not (value := decimal(text)):
+        raise argparse.ArgumentTypeError("it must be more than 0")
+    return value
+
+
+def listed(text: str) -> list[str]:
+    """Commas within brackets belong to an expression."""
+    return [each.strip() for each in re.split(r",(?![^(]*\))", text) if each.strip()]
 
 
 def byte_count(text: str) -> int:

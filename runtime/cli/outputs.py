@@ -63,13 +63,13 @@ def write_reports(args: argparse.Namespace, profiles: "Sequence[Profile]") -> li
 
 
 @contextlib.contextmanager
-def stdout_to_stderr() -> Iterator[None]:
-    """At the level of the file descriptor, because a kernel's printf is not Python's."""
+def stdout_to_stderr() -> Iterator[int]:
+    """At the level of the file descriptor, because a kernel's printf is not Python's. Yields the real one."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            yield
+            yield saved
     finally:
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)

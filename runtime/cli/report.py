@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from runtime.cli.examples import job_path
-from runtime.cli.options import natural
+from runtime.cli.options import add_timeout_option, natural
 from runtime.cli.outputs import add_chart_options, check_outputs, report_paths, write_reports
 from runtime.cli.profile import add_profile_options, make_profile
 
@@ -17,6 +17,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add_chart_options(parser)
     add("--seed", type=natural, default=0, help="for a job's random buffers (default 0)")
+    add_timeout_option(parser)
     add_profile_options(parser)
 
 

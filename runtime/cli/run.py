@@ -1,21 +1,25 @@
-"""Run a job."""
+"""Run a job: once or for several values of its params, here or on a cluster."""
 
 import argparse
 import contextlib
 import gc
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from runtime.cli import options, outputs
+from runtime.cli import options, outputs, supervisor
+from runtime.errors import InputError
 from runtime.files import replacing, to_json
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from runtime.job.model import Job
+    from runtime.report.dumps import Run
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +35,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_device_options(parser)
     options.add_job_options(parser)
     options.add_tuning_options(parser)
+    add(
+        "--sweep",
+        type=options.assignment,
+        action="append",
+        default=[],
+        metavar="K=A,B",
+        help="run once for each value of a param; for several, with every combination",
+    )
+    add("--cluster", metavar="ADDRESS", help="spread the independent parts over the workers of this Dask scheduler")
     add("--out", type=Path, metavar="DIR", help="write each output buffer as DIR/NAME.npy")
     add("--verify", action="store_true", help="also run whole on one device and compare")
     add("--reproducible", action="store_true", help="the same placement and local sizes on every run")
@@ -41,57 +54,122 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print a JSON summary, and nothing else, on standard output")
 
 
+class _Point(NamedTuple):
+    params: dict[str, str]
+    job: "Job"
+    folder: Path | None  # for its outputs
+
+
 def execute(args: argparse.Namespace) -> int:
     start_s = time.perf_counter()
     with _importing():
-        from runtime.devices.loading import begin_loading
+        if not args.cluster:
+            from runtime.devices.loading import begin_loading
 
-        begin_loading()
-        from runtime.api.jobs import run_job
+            begin_loading()
+        import runtime.api.jobs  # noqa: F401
         from runtime.api.selectors import DEFAULT
-        from runtime.cli.progress import show_progress
-        from runtime.report import dumps, explain, runs, tables
-        from runtime.report.summary import summarise
+        from runtime.api.setup import sweep_points
+        from runtime.report import dumps
 
-    job = (setup := options.read_setup(args)).job()
-    outputs.check_outputs(outputs.report_paths(args), job.files)
-    measured = bool(args.profile or outputs.report_paths(args))
+    setup, swept = options.read_setup(args), sweep_points((name, options.listed(text)) for name, text in args.sweep)
+    points = [_Point(each, setup.job(each), args.out and args.out / _label(each)) for each in swept]
+    if args.out and len({point.folder for point in points}) < len(points):
+        raise InputError("--sweep: two of the points would write to the same folder")
+    outputs.check_outputs(outputs.report_paths(args), points[0].job.files)
     if args.profile:
         options.make_folder(dumps.FOLDER, "--profile")
-    if args.out:
-        options.check_out(args.out, job)
+    for point in points:
+        if point.folder:
+            options.check_out(point.folder, point.job)
     sys.path.append(os.getcwd())  # so that `tandem` finds a selector's module as `python -m` does
-    with (
-        outputs.stdout_to_stderr() if args.json else contextlib.nullcontext(),
-        setup.runtime(
-            select=args.select or DEFAULT, select_options=options.selector_options(args), reproducible=args.reproducible
-        ) as rt,
-    ):
-        startup_s = time.perf_counter() - start_s
-        try:
-            save = partial(_save, args.out) if args.out else None
-            result = run_job(rt, job, args.seed, args.verify, show_progress, save, timed=measured)
-        except KeyboardInterrupt:  # nothing is written yet, and a running kernel cannot be stopped any other way
-            print("interrupted", file=sys.stderr, flush=True)
-            os._exit(130)
-        for name, array in result.outputs.items() if args.out else ():
-            _save(args.out, name, array)
-        result.seconds["startup"] = startup_s
-        summary = summarise(rt, job, result, measured)
-    summary.explain = explain.explain(rt, result) if args.explain else None
-    written = [f"timings are in {dumps.write_dump(summary)}"] if args.profile else []
-    summary.notes += written + (outputs.write_reports(args, [dumps.as_profile(summary)]) if measured else [])
+    chosen = {"select": args.select or DEFAULT, "select_options": options.selector_options(args)}
+    chosen |= {**setup.options, "reproducible": args.reproducible}
+    with outputs.stdout_to_stderr() if args.json else contextlib.nullcontext(1) as stdout:
+        summary = (
+            _on_cluster(args, points, chosen, start_s) if args.cluster else _here(args, points, chosen, start_s, stdout)
+        )
+    _publish(args, summary, sys.stdout.buffer)
+    for each in (each for each in summary.verification or () if not each["passed"]):
+        where = f" with {_label(summary.parts[each['part']].params)}" if args.sweep else ""
+        differ = f"{each['mismatches']} of {each['elements']} differ"
+        print(f"error: verification failed{where}: {differ}; {each['example']}", file=sys.stderr)
+    return 1 if summary.verified is False else 0
 
+
+def _label(params: Mapping[str, str]) -> str:
+    return ",".join(re.sub(r"[^\w.=+-]", "_", f"{name}={value}") for name, value in params.items())
+
+
+def _is_measured(args: argparse.Namespace) -> bool:
+    return bool(args.profile or outputs.report_paths(args))
+
+
+def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float, stdout: int) -> "Run":
+    from runtime.api.jobs import JobResult, run_job
+    from runtime.api.runtime import Runtime
+    from runtime.cli.progress import show_progress
+    from runtime.report.summary import summarise
+
+    runs: list[Run] = []
+
+    def joined() -> "Run":
+        runs[0].startup_s = startup_s
+        if not args.sweep:
+            return runs[0]
+        from runtime.report.merging import in_turn
+
+        return in_turn([point.params for point in points], runs)
+
+    def cut_short(error: str) -> None:
+        if len(runs) < len(points) and result.start_s:
+            result.seconds.setdefault("makespan", time.perf_counter() - result.start_s)
+            result.gather_history()
+            runs.append(summarise(rt, points[len(runs)].job, result))
+        (summary := joined()).error = error
+        _publish(args, summary, os.fdopen(stdout, "wb", closefd=False))
+
+    with Runtime(**chosen) as rt:
+        startup_s, result = time.perf_counter() - start_s, JobResult()
+        supervisor.last_words[:] = [cut_short]
+        for _, job, folder in points:
+            save = (lambda name, array: _save(folder, {name: array})) if folder else None  # noqa: B023
+            run_job(rt, job, args.seed, args.verify, show_progress, save, _is_measured(args), result)
+            if folder:
+                _save(folder, result.outputs)
+            summary, result = summarise(rt, job, result, _is_measured(args), args.explain), JobResult()
+            runs.append(summary)
+    supervisor.last_words.clear()
+    return joined()
+
+
+def _on_cluster(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float) -> "Run":
+    from runtime.cluster.client import Cluster
+    from runtime.cluster.worker import Wishes
+
+    wishes = Wishes(args.seed, args.verify, _is_measured(args), args.explain, saves=bool(args.out))
+    with Cluster(args.cluster, **chosen) as cluster:
+        startup_s, (params, jobs, folders) = time.perf_counter() - start_s, zip(*points, strict=True)
+        summary = cluster.spread(
+            jobs, params, wishes, lambda n, arrays: _save(folders[n], arrays) if args.out else None
+        )
+    summary.startup_s = startup_s
+    return summary
+
+
+def _publish(args: argparse.Namespace, summary: "Run", stdout: BinaryIO) -> None:
+    from runtime.report import dumps, explain, runs, tables
+
+    written = [f"timings are in {dumps.write_dump(summary)}"] if args.profile else []
+    if outputs.report_paths(args):
+        written += outputs.write_reports(args, [dumps.as_profile(summary)])
+    summary.notes += written
     if args.json:
-        sys.stdout.buffer.write(to_json(summary))
+        stdout.write(to_json(summary))
+        stdout.flush()
     else:
         tables.show(*explain.describe_explanations(summary.explain or ()), *runs.describe_run(summary))
-    failed = [comparison for comparison in result.comparisons or () if not comparison.passed]
-    for each in failed:
-        print(
-            f"error: verification failed: {each.mismatches} of {each.elements} differ; {each.example}", file=sys.stderr
-        )
-    return 1 if failed else 0
+        sys.stdout.flush()
 
 
 @contextlib.contextmanager
@@ -108,8 +186,11 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
-def _save(folder: Path, name: str, array: "NDArray[Any]") -> None:
+def _save(folder: Path, arrays: "Mapping[str, NDArray[Any]]") -> None:
+    """None takes an earlier file's place until all are complete."""
     import numpy as np
 
-    with replacing(folder / f"{name}.npy") as file:
-        np.save(file, array)
+    with contextlib.ExitStack() as drafts:
+        for name, array in arrays.items():
+            with drafts.enter_context(replacing(folder / f"{name}.npy")) as file:
+                np.save(file, array)

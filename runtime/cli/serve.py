@@ -33,6 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--simulate", action="store_true", help="use the simulator")
     add("--machine", metavar="LIST", help="simulate these devices (default gpu:1,cpu:1)")
     add("--plot", type=Path, metavar="FILE", help="write an HTML page with plots against load")
+    options.add_timeout_option(parser)
     options.add_device_options(parser)
     options.add_job_options(parser)
     options.add_tuning_options(parser)

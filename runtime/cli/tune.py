@@ -8,18 +8,17 @@ from runtime.cli.options import (
     add_device_options,
     add_job_options,
     add_run_options,
-    decimal,
     make_folder,
     positive,
     read_setup,
+    seconds,
 )
-from runtime.errors import InputError
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_run_options(parser)
-    add("--budget", type=decimal, default=60, metavar="SECONDS", help="stop after about this long (default 60)")
+    add("--budget", type=seconds, default=60, metavar="SECONDS", help="stop after about this long (default 60)")
     add("--trials", type=positive, metavar="N", help="for each kernel and device (default a fifth of the candidates)")
     add("--exhaustive", action="store_true", help="try every candidate")
     add("--fresh", action="store_true", help="start again, instead of resuming")
@@ -37,20 +36,17 @@ def execute(args: argparse.Namespace) -> int:
     from runtime.tune.search import usual_trials
     from runtime.tune.session import Session
 
-    if not args.budget:
-        raise InputError("--budget must be more than 0")
     setup = read_setup(args)
     setup.job()
     if args.export:
         make_folder(args.export.parent, "--export")
-    shipped = results.read(args.export) if args.export and args.export.exists() and args.export.stat().st_size else []
+        results.add(args.export, [])
     trials = (lambda size: size) if args.exhaustive else (lambda _: args.trials) if args.trials else usual_trials
     session = Session(setup, args.budget, trials, args.fresh)
     with show_progress(session.progress):
         outcomes = list(session.run())
     if args.export:
-        exported = [outcome.result for outcome in outcomes if outcome.result.default_s]
-        results.write(args.export, {each.identity: each for each in (*shipped, *exported)}.values())
+        results.add(args.export, [outcome.result for outcome in outcomes if outcome.result.default_s])
     if args.json:
         sys.stdout.buffer.write(to_json({"results": list(map(measurements.describe_outcome, outcomes))}))
     else:

@@ -1,5 +1,8 @@
 """Discovery, programs, memory and workers. The only code that imports pyopencl."""
 
+from runtime.devices.caches import give_pocl_a_cache, load_pyopencl
 from runtime.devices.wheels import register_intel_wheel
 
 register_intel_wheel()
+give_pocl_a_cache()
+load_pyopencl()

@@ -6,17 +6,18 @@ from pathlib import Path
 from runtime.errors import located
 from runtime.files import read_text
 from runtime.job import native, pyschedcl
-from runtime.job.decoding import decode_json
+from runtime.job.decoding import MOST_BYTES, check_depth, decode_json
 from runtime.job.model import Job
 
 
 def load_job(path: Path, settings: Mapping[str, str] | None = None, search: Sequence[Path] = ()) -> Job:
     """A Tandem job, a PySchedCL spec or graph, or a `.task` list. `settings` override params."""
-    text = read_text(path)
+    text = read_text(path, most_bytes=MOST_BYTES)
     with located(path):
         if path.suffix.lower() == ".task":
             return pyschedcl.read_task_list(path, text, settings or {}, search)
         document = decode_json(text)
+        check_depth(document)
         first = document[0] if isinstance(document, list) and document else document
         if isinstance(first, dict) and "globalWorkSize" in first:
             return pyschedcl.read_specs(path, document, settings or {}, search)

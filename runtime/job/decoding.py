@@ -12,6 +12,8 @@ from runtime.errors import InputError
 
 T = TypeVar("T")
 
+MOST_BYTES, MOST_ENTRIES, DEEPEST = 64 << 20, 100_000, 80  # of a job's file
+
 
 def decode_json(text: str) -> Any:
     try:
@@ -31,6 +33,20 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {key!r} appears twice in one object")
         merged[key] = value
     return merged
+
+
+def check_depth(document: object) -> None:
+    level = [document]
+    for _ in range(DEEPEST + 1):
+        holders = (each.values() if type(each) is dict else each for each in level if type(each) in (list, dict))
+        if not (level := [inner for holder in holders for inner in holder]):  # type: ignore[attr-defined]
+            return
+    raise InputError(f"lists and objects nest at most {DEEPEST} deep")
+
+
+def check_count(count: int, what: str) -> None:
+    if count > MOST_ENTRIES:
+        raise InputError(f"it has {count:,} {what}; the limit is {MOST_ENTRIES:,}")
 
 
 def check_version(found: object, known: int) -> None:

@@ -1,11 +1,12 @@
 """Walks a job's loops."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from runtime.errors import InputError
-from runtime.job.model import Indices, Loop, Step
+from runtime.job.model import Indices, Job, Loop, Step
 
 DEEPEST = 16
 MOST_LAUNCHES = 10**7
@@ -46,6 +47,15 @@ def saved_buffers(entry: Step | Loop) -> set[str]:
 
 def swaps(entry: Step | Loop) -> list[tuple[str, ...]]:
     return [names for loop in _loops([entry]) for names in loop.swaps]
+
+
+def with_steps(job: Job, change: Callable[[Step], Step]) -> Job:
+    def changed(entry: Any) -> Any:
+        if isinstance(entry, Loop):
+            return replace(entry, body=tuple(map(changed, entry.body)))
+        return change(entry) if isinstance(entry, Step) else lambda indices: change(entry(indices))
+
+    return replace(job, steps=tuple(map(changed, job.steps)))
 
 
 def count_launches(entries: Iterable[Step | Loop]) -> int:

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from msgspec import Struct
 
+from runtime.access.source import Flattened
+
 
 class Tolerance(Struct, frozen=True, forbid_unknown_fields=True):
     """What `--verify` lets pass in one buffer. None stands for the default of its type."""
@@ -44,7 +46,9 @@ class Buffer:
     def blank(self) -> bool:
         """Whether it starts with every bit clear."""
         fill = self.contents
-        return isinstance(fill, Fill) and fill.kind == "value" and not any(np.asarray(fill.first, self.dtype).tobytes())
+        if not (isinstance(fill, Fill) and fill.kind == "value"):
+            return False
+        return not np.ascontiguousarray(fill.first, self.dtype).view(np.uint8).any()
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Step:
 
     place: str  # in the job's file, for messages
     name: str
-    source: Path
+    source: Path | Flattened
     size: tuple[int, ...]
     args: tuple[object, ...] | Mapping[str, object]
     local: tuple[int, ...] | None = None

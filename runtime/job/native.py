@@ -12,7 +12,7 @@ import numpy as np
 
 from runtime.errors import InputError, located
 from runtime.job.data import open_npy
-from runtime.job.decoding import check_version, convert, find_file
+from runtime.job.decoding import check_count, check_version, convert, find_file
 from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
 from runtime.job.loops import DEEPEST, count_launches
 from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
@@ -33,6 +33,12 @@ def read_job(path: Path, document: object, settings: Mapping[str, str], search: 
     if isinstance(document, dict):
         check_version(document.get("version", VERSION), VERSION)
     file = convert(document, JobFile)
+    for what, count in (
+        ("params", len(file.params)),
+        ("buffers", len(file.buffers)),
+        ("entries", _count(file.kernels)),
+    ):
+        check_count(count, what)
     reader = _Reader([path.parent, *search], resolve_params(file.params, settings), {})
     for name, entry in file.buffers.items():
         with located(f"buffers.{name}"):
@@ -232,6 +238,11 @@ class _Reader:
             flops=flops,
             coarsen=coarsening(factors),
         )
+
+
+def _count(entries: object) -> int:
+    listed = entries if isinstance(entries, list) else []
+    return len(listed) + sum(_count(each.get("kernels")) for each in listed if isinstance(each, dict))
 
 
 def _mentions(given: object, names: Sequence[str]) -> bool:

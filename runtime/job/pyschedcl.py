@@ -19,7 +19,7 @@ from msgspec import Struct, field
 
 from runtime.errors import InputError, located
 from runtime.files import read_text
-from runtime.job.decoding import convert, decode_json, find_file
+from runtime.job.decoding import MOST_BYTES, check_count, convert, decode_json, find_file
 from runtime.job.expressions import FUNCTIONS, Number, as_define, evaluate, evaluate_all, resolve_params, whole_number
 from runtime.job.model import Buffer, BufferName, Fill, Job, Step
 from runtime.job.native import C_TYPES
@@ -78,6 +78,7 @@ class _Spec(Struct, rename="camel"):
 def read_specs(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
     """One spec, or a list of them that is a graph."""
     graph = isinstance(document, list)
+    check_count(len(document) if isinstance(document, list) else 1, "specs")
     specs: dict[str, _Spec] = {}
     for index, entry in enumerate(document if isinstance(document, list) else [document]):
         with located(f"spec {index}") if graph else contextlib.nullcontext():
@@ -158,14 +159,15 @@ def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: S
         raise InputError("--set does not apply to a .task list: each line gives its own class and dataset")
     buffers: dict[str, Buffer] = {}
     steps: list[Step] = []
-    for number, line in enumerate(text.splitlines(), 1):
+    check_count(len(lines := text.splitlines()), "lines")
+    for number, line in enumerate(lines, 1):
         if not (line := re.sub(r"(^|\s)#.*", "", line)).strip(" \t,;"):
             continue
         with located(f"line {number}"):
             if not (match := re.fullmatch(r"\s*(.+?)[\s,;]+(\d{1,18})[\s,;]+(\d{1,18})[\s,;]*", line)):
                 raise InputError(f"{line.strip()[:80]!r} is not `spec.json class dataset`")
             spec_path = find_file(match[1], [path.parent, *search, path.parent / "info", path.parent / "../info"])
-            spec_text = read_text(spec_path)
+            spec_text = read_text(spec_path, most_bytes=MOST_BYTES)
             with located(spec_path.name):
                 spec = convert(decode_json(spec_text), _Spec)
                 place, prefix = f"line {number} ({spec.name})", f"{len(steps)}_{spec.name}"

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, json
 
 from runtime.job.model import Tolerance
 
@@ -17,8 +17,9 @@ class JobFile(Struct, forbid_unknown_fields=True):
     buffers: dict[str, Any] = {}
     params: dict[str, Any] = {}
     outputs: list[str] | None = None
-    version: int = VERSION
+    version: Annotated[int, Meta(ge=VERSION, le=VERSION)] = VERSION
     description: str = ""
+    schema: str = field(default="", name="$schema")  # for editors
 
 
 class Init(Struct, forbid_unknown_fields=True):
@@ -61,3 +62,16 @@ class LoopEntry(Struct, forbid_unknown_fields=True):
     index: str | None = None
     swap: list[Annotated[list[str], Meta(min_length=2)]] = []
     save: Save | None = None
+
+
+def json_schema() -> dict[str, Any]:
+    """The structs leave entries open, so that each can be read with its own place in any message."""
+    (_, buffer, kernel, loop), parts = json.schema_components(
+        [JobFile, BufferEntry, KernelEntry, LoopEntry], ref_template="#/$defs/{name}"
+    )
+    job: dict[str, Any] = parts.pop(JobFile.__name__)
+    job["properties"]["buffers"]["additionalProperties"] = buffer
+    job["properties"]["params"]["additionalProperties"] = json.schema(Expression)
+    for holder in (job, parts[LoopEntry.__name__]):
+        holder["properties"]["kernels"]["items"] = {"anyOf": [kernel, loop]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | job | {"title": "Tandem job", "$defs": parts}

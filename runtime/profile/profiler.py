@@ -19,7 +19,8 @@ from runtime.profile.sizes import Params, smaller_sizes
 from runtime.profile.starts import starts
 from runtime.profile.timing import Stopwatch, bind, steady_runtime
 from runtime.report.dumps import Profile, Row, Run, Sweep
-from runtime.report.summary import describe_device, describe_setting, effort, summarise
+from runtime.report.explain import describe_setting
+from runtime.report.summary import describe_device, effort, summarise
 
 _WARMUPS = 3  # by the third, arrays that come back have been page-locked
 _ROW_S, _CLASS_S, _JOB_S = 1.0, 0.2, 2.0  # after which a measurement makes do with fewer runs

@@ -35,9 +35,11 @@ class DeviceRow(Struct, omit_defaults=True):
     in_place: bool
     busy_share: float | None = None  # of a run
     peaks: Peaks | None = None
+    worker: str = ""  # its address, in a cluster
+    retired: str = ""  # the error, if it has failed
 
 
-class HistoryRow(Struct):
+class HistoryRow(Struct, omit_defaults=True):
     task: int
     kernel: str
     device: str
@@ -51,6 +53,17 @@ class HistoryRow(Struct):
     write_s: float
     kernel_s: float
     read_s: float
+    part: int | None = None
+
+
+class PartRow(Struct):
+    """Some of a job's entries, at one point of a sweep."""
+
+    params: dict[str, str]
+    tasks: list[int]
+    worker: str
+    start_s: Moment
+    end_s: Moment = 0
 
 
 class KernelRow(Struct):
@@ -81,7 +94,9 @@ class Run(Struct, omit_defaults=True, kw_only=True):
     history: list[HistoryRow]
     follows: list[list[int]] = []  # for each of the job's entries, those that it must wait for
     kernels: list[KernelRow] = []
+    parts: list[PartRow] = []
     notes: list[str]
+    error: str | None = None  # that cut it short
     verified: bool | None = None
     verification: list[Any] | None = None
     explain: list[Any] | None = None

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from runtime.access.boxes import Region
 from runtime.access.grid import Chunk
 from runtime.api.jobs import JobResult
+from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
+from runtime.job.model import Step
 from runtime.plan.layout import Binding, Layout
 from runtime.report.runs import describe_placement
-from runtime.report.summary import describe_setting
+from runtime.tune.results import Candidate
 
 _MOST_BOXES = 3
 
@@ -32,6 +34,10 @@ class Explanation:
     placement: str
     tuning: str
     buffers: list[BufferExplanation]
+
+
+def describe_setting(step: Step, request: Request, device: str) -> str:
+    return str(Candidate(*request.shape.tuning.settings[device], step.tuned))
 
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:

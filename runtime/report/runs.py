@@ -30,7 +30,26 @@ def describe_placement(chunks: Iterable[tuple[str, Sequence[int]]]) -> str:
     )
 
 
-def describe_run(run: Run) -> Iterator[Table | str]:
+def _parts_table(run: Run) -> tuple[Table, int]:
+    chunks = defaultdict(list)
+    for row in run.history:
+        chunks[row.part].append(row)
+    rows = [
+        (
+            number,
+            " ".join(f"{name}={value}" for name, value in part.params.items()),
+            ", ".join(dict.fromkeys(row.kernel for row in chunks[number]))[:60],
+            describe_placement((row.device, row.size) for row in chunks[number]),
+            f"{part.start_s * 1e3:.2f}",
+            f"{part.end_s * 1e3:.2f}",
+        )
+        for number, part in enumerate(run.parts[:_MOST_ROWS])
+    ]
+    numeric = ("start ms", "end ms")
+    return Table(("part", "params", "kernels", "ran on", *numeric), rows, ("part", *numeric)), len(run.parts)
+
+
+def _tasks_table(run: Run) -> tuple[Table, int]:
     by_task: dict[tuple[int, str], list[HistoryRow]] = defaultdict(list)
     for row in run.history:
         by_task[row.task, row.kernel].append(row)
@@ -46,16 +65,21 @@ def describe_run(run: Run) -> Iterator[Table | str]:
         for key, chunks in sorted(by_task.items(), key=lambda item: item[0][0])[:_MOST_ROWS]
     ]
     numeric = ("start ms", "end ms", "in", "out")
-    yield Table(("#", "kernel", "ran on", *numeric), rows, ("#", *numeric))
-    if len(by_task) > _MOST_ROWS:
-        yield f"... and {len(by_task) - _MOST_ROWS} more; --json lists them all"
+    return Table(("#", "kernel", "ran on", *numeric), rows, ("#", *numeric)), len(by_task)
+
+
+def describe_run(run: Run) -> Iterator[Table | str]:
+    table, count = _parts_table(run) if run.parts else _tasks_table(run)
+    yield table
+    if count > _MOST_ROWS:
+        yield f"... and {count - _MOST_ROWS} more; --json lists them all"
     yield from (kernels_table(run), "")
     for device in run.devices:
-        yield f"{device.id}: {device.name} ({device.driver})" + (
+        yield f"{device.id}: {device.name} ({device.driver}){device.worker and ' at '}{device.worker}" + (
             "" if device.busy_share is None else f", busy {percent(device.busy_share)}"
         )
     phases = {name: getattr(run, f"{name}_s") for name in ("startup", "analysis", "build", "data", "verify")}
-    yield f"makespan {duration(run.makespan_s)} with {run.selector}"
+    yield f"{'stopped after' if run.error else 'makespan'} {duration(run.makespan_s)} with {run.selector}"
     yield "beside it: " + ", ".join(f"{name} {duration(each)}" for name, each in phases.items() if each is not None)
     yield from tables.notes(run.notes)
     if run.verified:

@@ -14,11 +14,11 @@ from runtime.engine.history import ChunkRecord
 from runtime.job.model import Job, Step
 from runtime.measure.utilization import Effort, Peaks
 from runtime.report.dumps import VERSION, DeviceRow, HistoryRow, KernelRow, Run
-from runtime.report.timeline import PHASES, busy_spans
-from runtime.tune.results import Candidate
+from runtime.report.explain import describe_setting, explain
+from runtime.report.timeline import PHASES, note_busy_shares
 
 
-def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False) -> Run:
+def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False, explained: bool = False) -> Run:
     """With `measured`, it has the kernels' rates too, for which the devices' peaks may have to be measured first."""
     notes, history, seconds = list(result.notes), list(map(_row, result.history)), result.seconds
     if not any(device.kind == "gpu" for device in rt.devices):
@@ -31,18 +31,18 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False) 
         layout = request.launch.layout
         if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.summary.coarse_source):
             notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
-    used, spans = {row.device for row in history if measured}, busy_spans(history)
+    notes += [f"{id} failed and was retired: {error}" for id, error in rt.retired.items()]
+    used = {row.device for row in history if measured} - {each.id for each in rt.hardware if each.health.retired}
     devices = [describe_device(device, peaks(device) if device.id in used else None) for device in rt.hardware]
-    untimed, until_s = {row.device for row in history if not row.phases}, result.recorded_s or seconds["makespan"]
-    for device in (device for device in devices if device.id not in untimed):
-        device.busy_share = sum(end - start for start, end in spans.get(device.id, ()) if start < until_s) / until_s
     run = Run(
         version=VERSION, job=job.name, params=dict(job.settings), recorded_s=result.recorded_s,
         selector=rt.selector, devices=devices, history=history,
         follows=result.follows, notes=list(dict.fromkeys(notes)), makespan_s=seconds["makespan"],
-        startup_s=seconds.get("startup"), analysis_s=seconds["analysis"], build_s=seconds["build"],
+        analysis_s=seconds["analysis"], build_s=seconds["build"],
         data_s=seconds["data"], verify_s=seconds.get("verify"),
     )  # fmt: skip
+    note_busy_shares(run)
+    run.explain = explain(rt, result) if explained else None
     run.kernels = list(_kernels(result, {device.id: device.peaks for device in devices if device.peaks}))
     if result.comparisons is not None:
         run.verified = all(comparison.passed for comparison in result.comparisons)
@@ -53,11 +53,9 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False) 
 def describe_device(device: Device, peaks: Peaks | None = None) -> DeviceRow:
     info, threads = device.info, 0 if device.traits.is_gpu else device.units
     sizes = (device.units, threads, device.memory_bytes)
-    return DeviceRow(info.id, info.kind, info.name, info.standin, device.driver, *sizes, device.in_place, peaks=peaks)
-
-
-def describe_setting(step: Step, request: Request, device: str) -> str:
-    return str(Candidate(*request.shape.tuning.settings[device], step.tuned))
+    row = DeviceRow(info.id, info.kind, info.name, info.standin, device.driver, *sizes, device.in_place, peaks=peaks)
+    row.retired = device.health.retired
+    return row
 
 
 def effort(step: Step, request: Request) -> Effort:
@@ -76,7 +74,7 @@ def _kernels(result: JobResult, peaks: dict[str, Peaks]) -> Iterator[KernelRow]:
     totals: dict[tuple[int, str, str], list[tuple[Effort, float, float]]] = defaultdict(list)
     efforts, settings = dict[int, Effort](), dict[tuple[int, str, str], str]()
     for record, step in zip(result.history, result.steps, strict=True) if peaks else ():
-        if "kernel" not in record.phases:
+        if "kernel" not in record.phases or record.device not in peaks:
             continue
         items, key = math.prod(step.size), (record.task, record.kernel, record.device)
         if key not in settings or id(step) not in efforts:

@@ -46,6 +46,14 @@ def busy_spans(history: Sequence[HistoryRow]) -> dict[str, list[Span]]:
     return busy
 
 
+def note_busy_shares(run: Run) -> None:
+    spans, untimed = busy_spans(run.history), {row.device for row in run.history if not row.phases}
+    until_s = run.recorded_s or run.makespan_s
+    for device in run.devices:
+        busy_s = sum(end - start for start, end in spans.get(device.id, ()) if start < until_s)
+        device.busy_share = None if device.id in untimed else busy_s / until_s
+
+
 def idle_spans(run: Run) -> dict[str, list[Span]]:
     busy, idle = busy_spans(run.history), {}
     for device in run.devices:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runtime.access.source import load_source
 from runtime.api.runtime import Runtime
 from runtime.api.subjects import job_digest, tuning_digest
 from runtime.errors import located
-from runtime.job.loops import job_samples
-from runtime.job.model import BufferName, Defines, Job, Loop, Step
+from runtime.job.loops import job_samples, with_steps
+from runtime.job.model import BufferName, Defines, Job, Step
 from runtime.measure.costs import kernel_key
 
 
@@ -21,16 +21,12 @@ class Choice(NamedTuple):
 def redefined(job: Job, choices: Mapping[str, Choice]) -> Job:
     """`choices` are by entry."""
 
-    def changed(entry: Any) -> Any:
-        if isinstance(entry, Loop):
-            return replace(entry, body=tuple(map(changed, entry.body)))
-        if not isinstance(entry, Step):
-            return lambda indices: changed(entry(indices))
-        if not (choice := choices.get(entry.entry)):
-            return entry
-        return replace(entry.with_defines(choice.defines), tuned=choice.defines, device=choice.device)
+    def changed(step: Step) -> Step:
+        if not (choice := choices.get(step.entry)):
+            return step
+        return replace(step.with_defines(choice.defines), tuned=choice.defines, device=choice.device)
 
-    return replace(job, steps=tuple(map(changed, job.steps))) if choices else job
+    return with_steps(job, changed) if choices else job
 
 
 def with_tuned_defines(rt: Runtime, job: Job) -> Job:

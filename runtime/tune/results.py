@@ -1,7 +1,9 @@
 """Tuning results on disk: one small file for each in the cache folder, or many in a file that ships."""
 
 import contextlib
+import fcntl
 import math
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -107,6 +109,17 @@ def read(path: Path) -> list[Result]:
             raise InputError("it is not a file from `tandem tune --export`")
         check_version(document.get("version"), VERSION)
         return convert(document, _File).results
+
+
+def add(path: Path, results: Iterable[Result]) -> None:
+    """To those that the file has, even if other processes are adding theirs."""
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        known = read(path) if path.exists() and path.stat().st_size else []
+        write(path, {each.identity: each for each in (*known, *results)}.values())
+    finally:
+        os.close(folder)
 
 
 def write(path: Path, results: Iterable[Result]) -> None:

@@ -1,0 +1,171 @@
+"""A device that fails in mid-run."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from runtime import DataLost, RunError, Runtime
+from runtime.api import direct, routing
+from runtime.devices.device import Resources
+from runtime.plan import stages
+from tests.faults import Fault, error
+
+N = 1 << 14
+SOURCE = """
+__kernel void add(__global int *x, int by) { x[get_global_id(0)] += by; }
+__kernel void twice(__global const int *x, __global int *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }"""
+
+
+@pytest.fixture(params=["direct", "engine"])
+def machine(request, rt, monkeypatch):
+    """Class 10 goes to the GPU for as long as that works."""
+    monkeypatch.setattr(routing, "TINY_S", 60 if request.param == "direct" else 0)
+    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
+        fresh.add, fresh.twice = (fresh.kernel(SOURCE, name) for name in ("add", "twice"))
+        for _ in range(2):
+            fresh.add(N, None, ints(), 1, partition=10).result()
+            fresh.twice(N, None, ints(), ints(), partition=10).result()
+        fresh.fail = lambda *how, **more: Fault(monkeypatch, fresh.hardware[0], *how, **more)
+        yield fresh
+
+
+def ints():
+    return np.zeros(N, np.int32)
+
+
+def devices(task):
+    return {record.device for record in task.history}
+
+
+@pytest.mark.parametrize("kind", ["hiccup", "full", "dead", "dies in a kernel"])
+def test_a_kernel_in_place_is_applied_once_and_the_device_is_retired(machine, kind, caplog):
+    fault, x = machine.fail(kind), ints()
+    first = machine.add(N, None, x, 1, partition=10)
+    first.result()
+    later = machine.add(N, None, x, 2, partition=10)
+    later.result()
+    assert fault.struck and set(x) == {3} and devices(first) == devices(later) == {"cpu0"}
+    assert list(machine.retired) == ["gpu0"] and "gpu0 failed and is retired" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["full", "dies in a kernel"])
+def test_a_chain_goes_on_elsewhere(machine, kind):
+    x, y = ints(), ints()
+    machine.fail(kind, after=0 if kind == "dies in a kernel" else 5)
+    for by in range(10):
+        machine.add(N, None, x, by, partition=10)
+    machine.twice(N, None, x, y, partition=10)
+    machine.wait()
+    assert set(x) == {45} and set(y) == {90} and machine.retired
+
+
+def test_pieces_that_have_landed_are_not_done_again(rt, monkeypatch):
+    monkeypatch.setattr(stages, "LEAST_PIECE_BYTES", 8192)
+    monkeypatch.setattr(stages, "_LEAST_PIECE_ITEMS", 16)
+    monkeypatch.setattr(routing, "TINY_S", 0)
+    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
+        add, x = fresh.kernel(SOURCE, "add"), ints()
+        Fault(monkeypatch, fresh.hardware[0], "full", after=4)
+        (task := add(N, None, x, 1, partition=10)).result()
+    assert set(x) == {1} and devices(task) == {"gpu0", "cpu0"} and sum(each.size[0] for each in task.history) == N
+
+
+def test_a_full_device_gives_its_arrays_back(machine):
+    machine.add(N, None, kept := machine.array(ints()), 1, partition=10).result()
+    machine.fail("full")
+    machine.add(N, None, kept, 2, partition=10)
+    assert set(kept.numpy()) == {3} and not machine.hardware[0].resources.kept
+
+
+def test_an_only_copy_that_is_gone_is_invalid_until_it_is_overwritten(machine):
+    machine.add(N, None, kept := machine.array(ints()), 1, partition=10).result()
+    machine.fail("dead")
+    with pytest.raises(DataLost, match=r"\(add\) needs x, whose data was lost when gpu0 failed"):
+        machine.add(N, None, kept, 2, partition=10).result()
+    for look in (kept.numpy, lambda: machine.twice(N, None, kept, ints()).result()):
+        with pytest.raises(DataLost):
+            look()
+    machine.twice(N, None, ints() + 4, kept)
+    assert set(kept.numpy()) == {8}
+
+
+def test_a_half_written_result_is_made_again_but_a_half_written_input_is_lost(machine):
+    fault, y = machine.fail("dies in a download"), ints()
+    machine.twice(N, None, ints() + 1, y, partition=10).result()
+    assert fault.struck and set(y) == {2}
+    fault.dead, fault.left, machine.hardware[0].health.retired = False, 0, ""
+    with pytest.raises(DataLost, match="needs x"):
+        machine.add(N, None, y, 1, partition=10).result()
+    assert y.flags.writeable
+
+
+def test_a_failed_task_fails_its_dependants_alone(machine):
+    x, y, other = ints(), ints(), ints()
+    fault = machine.fail("full")
+    failed = machine.add(N, None, x, 1, device="gpu")
+    dependant, unrelated = machine.twice(N, None, x, y), machine.add(N, None, other, 5)
+    for task in (dependant, failed):
+        with pytest.raises(RunError, match=r"\(add\) failed on gpu0: .*OUT_OF_RESOURCES"):
+            task.result()
+    assert unrelated.result() is None and set(other) == {5}
+    fault.kind, x[:] = "hiccup", 1  # a pin still gets the retired device
+    machine.add(N, None, x, 1, device="gpu").result()
+    assert set(x) == {2}
+
+
+def test_a_launch_that_a_device_refuses_retires_nothing(machine):
+    machine.fail("hiccup", after=1, code="INVALID_WORK_GROUP_SIZE")
+    tasks = [machine.add(N, None, x := ints(), 1, partition=10)]
+    machine.wait()
+    tasks.append(machine.add(N, None, x, 1, partition=10))
+    machine.wait()
+    assert set(x) == {2} and not machine.retired and list(map(devices, tasks)) == [{"cpu0"}, {"gpu0"}]
+
+
+def test_too_many_launches_to_make_again_fail_clearly(rt, monkeypatch):
+    monkeypatch.setattr(routing, "TINY_S", 60)
+    monkeypatch.setattr(direct, "MOST_ENTRIES", 5)
+    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
+        add = fresh.kernel(SOURCE, "add")
+        add(N, None, x := fresh.array(ints()), 1, partition=10).result()
+        Fault(monkeypatch, fresh.hardware[0], "dies in a kernel", after=50)
+        for _ in range(60):
+            add(N, None, x, 1, partition=10)
+        with pytest.raises(DataLost, match="gpu0 failed"):
+            x.numpy()
+        with contextlib.suppress(DataLost):
+            fresh.wait()
+
+
+def test_a_device_that_cannot_be_opened_is_passed_over(tandem, rt, monkeypatch):
+    real = Resources.__init__
+
+    def opening(self, device, *args):
+        if device.id == "gpu0":
+            raise error("DEVICE_NOT_AVAILABLE")
+        real(self, device, *args)
+
+    monkeypatch.setattr(Resources, "__init__", opening)
+    options = ["--standin-gpu"] * rt.devices[0].standin
+    summary = tandem("run", "example:saxpy", *options, "--select", "baseline", "--verify", "--json").json
+    assert summary["verified"] and {row["device"] for row in summary["history"]} == {"cpu0"}
+    assert "DEVICE_NOT_AVAILABLE" in summary["devices"][0]["retired"]
+
+
+def test_a_job_whose_data_is_lost_starts_over(tandem, write, rt, monkeypatch, tmp_path):
+    real = Runtime.__init__
+
+    def opening(self, **options):
+        real(self, **options)
+        Fault(monkeypatch, self.hardware[0], "dead", after=30)
+
+    write("k.cl", SOURCE)
+    step = {"name": "add", "src": "k.cl", "global": N, "args": ["x", 1], "partition": 10}
+    loop = {"repeat": 50, "kernels": [step], "save": {"buffers": ["x"], "every": 10}}
+    job = write("job.json", {"buffers": {"x": {"dtype": "int", "shape": N}}, "kernels": [loop]})
+    monkeypatch.setattr(Runtime, "__init__", opening)
+    options = ["--standin-gpu"] * rt.devices[0].standin
+    notes = tandem("run", job, *options, "--select", "baseline", "--out", tmp_path / "o", "--json").json["notes"]
+    assert [set(np.load(tmp_path / f"o/{name}.npy")) for name in ("x", "x@000030")] == [{50}, {30}]
+    assert any("started again" in note for note in notes) and any("gpu0 failed and was retired" in n for n in notes)
