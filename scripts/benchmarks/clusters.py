@@ -26,7 +26,7 @@ def _workers(count: int) -> Iterator[Cluster]:
     from distributed import Client, LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=count, **options) as local, Client(local) as client:  # type: ignore[arg-type]
+    with LocalCluster(n_workers=count, **options) as local, Client(local) as client:
         for address, core in zip(client.nthreads(), sorted(os.sched_getaffinity(0), reverse=True), strict=False):
             client.run(_confine, core, workers=[address])
         yield Cluster(client, devices="cpu", tuning=False)

@@ -9,9 +9,10 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 from benchmarks.plain import Plain
-from benchmarks.workload import KERNELS, median_seconds
+from benchmarks.workload import KERNELS, median_seconds, seconds_of
 from runtime import Runtime
 
 _MINIMAL = """
@@ -24,6 +25,26 @@ x, y = np.random.default_rng(0).random((2, 1024), np.float32)
 a, b = (cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each) for each in (x, y))
 program.saxpy(queue, (1024,), None, a, b, np.float32(2), np.int32(1024))
 cl.enqueue_copy(queue, y, b)
+"""
+_COMMANDS = """
+devices
+schema
+init kernels/matmul.cl -o first.json
+run first.json --verify
+run kernels.json
+run example:options --set n=67000001
+run example:options --set n=671000017
+run example:options --set n=67000001 --out out --verify
+run example:heat --set n=40 --set steps=100000
+run 100-entries.json
+run 10000-entries.json
+run example:saxpy --sweep n=1000,30000,900000,27000000
+profile example:atax
+report
+tune example:convolution --budget 5
+pipeline run example:cnn --frames 2000
+simulate
+serve --simulate --requests 30
 """
 
 
@@ -45,6 +66,26 @@ def startup(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         seconds = median_seconds(runs, rounds=7, each=1)
     ratio = seconds["run"] / min(each for label, each in seconds.items() if label.startswith("minimal"))
     yield f"start-up: {'; '.join(f'{label} {each * 1e3:.0f} ms' for label, each in seconds.items())}: {ratio:.2f}x"
+
+
+def commands(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """Every command as a whole process. The quick ones are timed the second time, with warm caches."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": name}
+        environment["PYTHONPATH"] = os.pathsep.join([str(KERNELS.parent), *sys.path])
+        start = partial(subprocess.run, cwd=folder, env=environment, capture_output=True, check=True)
+        start([sys.executable, "-m", "runtime", "examples", "."])
+        for count in (100, 10_000):
+            buffers = {f"y{each}": {"dtype": "float", "shape": 1000, "init": 1} for each in range(count // 10)}
+            step = {"name": "saxpy", "src": "kernels/saxpy.cl", "global": 1000}
+            steps = [step | {"args": ["y0", f"y{1 + each % (len(buffers) - 1)}", 2, 1000]} for each in range(count)]
+            (folder / f"{count}-entries.json").write_text(json.dumps({"buffers": buffers, "kernels": steps}))
+        for line in _COMMANDS.strip().splitlines():
+            run = partial(start, [sys.executable, "-m", "runtime", *line.split()])
+            if (seconds := seconds_of(run)) < 3 and not line.startswith(("init", "tune")):
+                seconds = seconds_of(run)
+            yield f"tandem {line}: {seconds:.2f} s"
 
 
 def selectors(job: Sequence[str]) -> Iterator[str]:

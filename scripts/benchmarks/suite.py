@@ -117,6 +117,23 @@ def suite(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     yield f"slower than 1.05x the baseline plus 50 us: {'; '.join(slow) or 'none'}"
 
 
+def tenfold(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """Ten times the suite's bytes, at sizes that are not round."""
+    for name, n in (
+        ("saxpy", 671_000_017),
+        ("options", 671_000_017),
+        ("convolution", 25_901),
+        ("histogram", 671_000_017),
+    ):
+        workload = Workload.load(name, {"n": n})
+        own, kinds = workload.copies(), list(plain) if name == "saxpy" else list(plain)[:1]
+        runs = {kind: plain[kind].prepare(workload, own, rt).run for kind in kinds} | {"tandem": workload.tandem(rt)}
+        first_s = seconds_of(runs["tandem"])
+        workload.check(runs, dict.fromkeys(kinds, own))
+        seconds = median_seconds(runs, rounds=3, each=1)
+        yield f"{name}, 2.5 GiB: {versus(seconds)}; the first call {first_s * 1e3:.0f}; {_placement(rt, workload)}"
+
+
 def between(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """Sizes outside the fixed suite."""
     for label, pick in (("64 KiB", 0), ("16 MiB", 1)):
