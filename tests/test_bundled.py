@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from runtime.api.bound_job import fill
 from runtime.api.jobs import run_job
-from runtime.job import data, load_job
+from runtime.job import load_job
 from tests import references
 from tests.conftest import ROOT
 
@@ -49,8 +50,7 @@ def test_every_job_has_a_reference():
 def test_matches_numpy(rt, name, partition):
     job = load_job(ROOT / "kernels" / f"{name}.json", {key: str(value) for key, value in AWKWARD[name].items()})
     inputs = {buffer.name: np.empty(buffer.shape, buffer.dtype) for buffer in job.buffers.values()}
-    for key, array in inputs.items():
-        data.fill(array, job.buffers[key], seed=3)
+    fill(inputs, job.buffers, seed=3)
     widened = {key: array.astype(float) if array.dtype.kind == "f" else array for key, array in inputs.items()}
     expected = getattr(references, name)(**widened)
 

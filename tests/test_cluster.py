@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 from runtime import Cluster, InputError, RunError
 
@@ -58,17 +58,17 @@ def test_parts_run_on_the_workers_and_their_histories_merge(tandem, client, job,
 
 def test_sources_and_data_travel(client, job, monkeypatch):
     """The files are gone before any worker could look for them."""
-    submit, moved = client.submit, job.parent.with_name("elsewhere")
+    start, moved = client.map, job.parent.with_name("elsewhere")
 
     def hiding(*args, **options):
         shutil.move(job.parent, moved)
         try:
-            (future := submit(*args, **options)).exception()
+            wait(futures := start(*args, **options))
         finally:
             shutil.move(moved, job.parent)
-        return future
+        return futures
 
-    monkeypatch.setattr(client, "submit", hiding)
+    monkeypatch.setattr(client, "map", hiding)
     assert np.array_equal(Cluster(client).run(job, {"by": 7}).outputs["a"], 7 * X + 5)
 
 

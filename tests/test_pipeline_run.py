@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from runtime import InputError, Pipeline, RunError
-from runtime.job import data, load_job
+from runtime.api.bound_job import fill
+from runtime.job import load_job
 from tests import references
 from tests.conftest import ROOT
 
@@ -104,8 +105,7 @@ def test_what_cannot_be_arranged_says_why(write):
 def test_the_network_from_the_command_line(tandem, tmp_path):
     buffers = load_job(ROOT / "kernels/cnn.json", {"quarter": "3", "c": "2"}).buffers
     arrays = {name: np.empty(buffer.shape, buffer.dtype) for name, buffer in buffers.items()}
-    for name, array in arrays.items():
-        data.fill(array, buffers[name], 0)
+    fill(arrays, buffers, 0)
     np.save(path := tmp_path / "frames.npy", frames := np.random.default_rng(0).random((9, 3, 12, 12)))
     command = ["pipeline", "run", "example:cnn", "--set", "quarter=3", "--set", "c=2", "--frames", path]
     summary = tandem(*command, "--out", tmp_path, "--json").json

@@ -1,6 +1,6 @@
 """All that happens between a call and the engine: the last checks, the class, and the builds."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, TypeAlias
 
@@ -98,11 +98,11 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
     while True:
         with common.lock:
             splits = [_assess(request, devices, common, policy) for request in requests]
-        needs = []
+        needs, planned = [], dict[Hashable, set[Build]]()
         for request, may_split in zip(requests, splits, strict=True):
             case = (request.able, request.effective_class[0], may_split, request.pinned)
-            if case not in request.shape.built:
-                builds = _builds(request, devices, policy, may_split)
+            if case not in request.shape.built and (request.shape, case) not in planned:
+                builds = planned[request.shape, case] = _builds(request, devices, policy, may_split)
                 needs += (lacking := [(request, build) for build in builds if not _ready(request.launch, build)])
                 request.shape.built.update(() if lacking else [case])
         if not needs:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ from runtime.host import require_memory
 from runtime.job import data
 from runtime.job.loops import Snapshot, Swap, job_samples, swaps, unroll
 from runtime.job.model import Buffer, BufferName, Job, Loop, Step
-from runtime.plan.memory import aligned_zeros
+from runtime.plan.memory import aligned_zeros, side_by_side
 
 Arrays = dict[str, NDArray[Any]]
 T = TypeVar("T")
@@ -32,8 +31,8 @@ def allocate(buffers: Mapping[str, Buffer], copies: int = 1) -> Arrays:
 
 
 def fill(arrays: Arrays, buffers: Mapping[str, Buffer], seed: int) -> None:
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: data.fill(arrays[name], buffers[name], seed), arrays))
+    fillers = [each for name, array in arrays.items() for each in data.fillers(array, buffers[name], seed)]
+    side_by_side(fillers, sum(array.nbytes for array in arrays.values()))
 
 
 def walk(entry: Step | Loop, named: dict[str, T], saves: Counter[str]) -> Iterator[Step | Snapshot]:

@@ -49,9 +49,10 @@ class Known:
     beats: int
     route: Route
     lent: list[Lent]
-    era: object  # in which its arrays were claimed
     stream: Stream
     remake: Remake
+    key: Any  # its call's, which begins with the kernel; None if it is not to be repeated
+    claimed: bool = False
     tuner: "OnlineTuner | None" = None
     trying: bool = False  # the tuner is to be asked about its next launch
 
@@ -83,7 +84,7 @@ class Direct:
         self._leader: Route | None = None  # of the episode's first launch
         self._journal: list[Entry] = []  # the episode's launches, unless there have been too many
         self._first_id = 0  # of the episode
-        self._args: dict[Step, Sequence[Any]] = {}  # that each has had in this era
+        self._args: dict[Step, Sequence[Any]] = {}  # that each was claimed with
 
     @property
     def ahead_s(self) -> float:
@@ -94,7 +95,7 @@ class Direct:
         """None if the launch needs the usual checks after all."""
         if self.budget <= 0 or known.stream is not self.stream:
             return None
-        if known.era is self.era:
+        if known.claimed:
             return self._launch(known, tokens)
         with Uninterrupted():
             if not self._lease.renew(known.lent, args):
@@ -104,7 +105,7 @@ class Direct:
 
     def reshaped(self, known: Known, tokens: Tokens, grid: Grid) -> Task | None:
         """A launch that has claimed its whole arrays, again with other sizes and indices."""
-        if self.budget <= 0 or known.era is not self.era:
+        if self.budget <= 0 or not known.claimed:
             return None
         if (grid.offset, grid.size) != known.row[1:3]:
             known.row = known.row._replace(offset=grid.offset, size=grid.size)
@@ -118,7 +119,7 @@ class Direct:
         try:
             if problem:
                 raise problem
-            if known.era is self.era and not (stream.timed or known.trying):
+            if known.claimed and not (stream.timed or known.trying):
                 stream.launch(known.step, tokens)
             else:
                 claims = len(stream.undos)
@@ -137,10 +138,10 @@ class Direct:
 
     def _launch_slowly(self, known: Known, tokens: Tokens, block: Block) -> Exception | None:
         """Raises if the launch was not made. Returns what went wrong after it was."""
-        stream, uploads, claims = known.stream, list[Event](), known.era is not self.era
+        stream, uploads, claims = known.stream, list[Event](), not known.claimed
         if claims:
             uploads, block.bytes_in[len(block.rows)] = stream.claim(known.step)
-            known.era, self._leader = self.era, self._leader or known.route
+            known.claimed, self._leader = True, self._leader or known.route
             self._due_s = max(self._due_s, block.start_s) + known.route.total_s
         trial = known.tuner.propose() if known.tuner and known.trying else None
         if known.trying:
@@ -173,9 +174,9 @@ class Direct:
 
     def replay(self, tape: Sequence[tuple[int, Tokens]], keys: Sequence[Hashable], start: int) -> int:
         """Launch the entries from `start` on, for as long as they need nothing else. Returns where that ended."""
-        stream, budget, era = self.stream, self.budget, self.era
+        stream, budget = self.stream, self.budget
         entry = self.known.get(keys[tape[start][0]])
-        if not (stream and entry and entry.era is era) or stream.timed or budget <= 0:
+        if not (stream and entry and entry.claimed) or stream.timed or budget <= 0:
             return start
         known: dict[int, Known | None] = {}
         rows, launch = (self.block or self._open_block()).rows, stream.launch
@@ -184,7 +185,7 @@ class Direct:
             for position in range(start, len(tape)):
                 which, tokens = tape[position]
                 entry = known.get(which) or known.setdefault(which, self.known.get(keys[which]))
-                if not entry or budget <= 0 or entry.era is not era or entry.trying:
+                if not entry or budget <= 0 or not entry.claimed or entry.trying:
                     break
                 launch(entry.step, tokens)
                 rows.append(entry.row)
@@ -213,7 +214,7 @@ class Direct:
             step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, setting, overlap)
             grid = launch.layout.grid
             row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
-            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, None, stream, request.remake)
+            known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, stream, request.remake, key)
             breadcrumbs.leave("running", request.name, stream.device.id)
             self.known[key or known.step] = known
             self._novel |= hash(key) not in self._seen
@@ -308,6 +309,13 @@ class Direct:
                 return [running[0].kernel]
         return []
 
+    def alone(self) -> tuple[Known, Tokens, Sequence[Any], float] | None:
+        """The episode's launch, with its arguments and its start, if it has only one."""
+        if not (self.block and self._common.next_id == self._first_id + 1 == self.block.first_id + 1):
+            return None
+        known, tokens, _ = self._journal[0]
+        return known, tokens, self._args[known.step], self.block.start_s
+
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it
             return self.stream.mark() if self.stream else []
@@ -337,7 +345,12 @@ class Direct:
         ):
             self._release()
         elif block and self._lease.suspend():
-            self.era, self._args = object(), {}
+            everyone = self._lease.sends_home
+            for known in self.known.values():
+                if known.claimed and (known.lent or everyone):
+                    known.claimed = False
+                    del self._args[known.step]
+            self.era = object()
             stream.forget_claims()
         self._settled_steps = steps
         self._conclude(None)

@@ -19,6 +19,7 @@ from runtime.api.arrays import Array
 from runtime.api.blocks import Row
 from runtime.api.deadlines import submit_request, within
 from runtime.api.geometry import Sizes, make_grid
+from runtime.api.habits import Habit
 from runtime.api.launcher import Launcher
 from runtime.api.request import Request, Shape
 from runtime.api.scalars import Packed
@@ -98,6 +99,8 @@ class Kernel:
         telling = [index for index, param in enumerate(params) if param.kind != "value" or index in self._shaping]
         self._indices = {i: params[i].type.dtype[0] == "i" for i in self._shaping if params[i].type.kind == "number"}
         self._telling, self._unswept = _picker(telling), _picker([i for i in telling if i not in self._indices])
+        self._arrayless = _picker([index for index in telling if params[index].kind in ("value", "local", "sampler")])
+        self.habits: dict[Hashable, Habit] = {}
         self._sweeps: dict[Hashable, Sweep] = {}
         self._grid = lru_cache(maxsize=16, typed=True)(
             partial(make_grid, self.summary, largest_group=self._largest_group)
@@ -129,7 +132,10 @@ class Kernel:
             known = self._direct.known.get(key)
         except Exception:  # the checks below say what is wrong, if anything is
             key, tokens, known = None, (), None
-        if known:
+        if self.habits and key and (habit := self.habits.get(self.habit_key(key, tokens))):
+            with self._lock:
+                task = self.launcher.habits.run(habit, tokens, args)
+        if known and not task:
             with self._lock:
                 task = self._direct.again(known, tokens, args)
         if task and not self.launcher.recordings:
@@ -142,6 +148,10 @@ class Kernel:
         if self.launcher.recordings:
             self._record(given)
         return task
+
+    def habit_key(self, key: Any, tokens: Tokens) -> Hashable:
+        """From a call's key: equal for calls that differ only in their arrays, and in scalars that shape nothing."""
+        return key[:-1], self._arrayless(tokens)
 
     def bind(
         self,

@@ -14,6 +14,7 @@ from runtime.api.blocks import Episode
 from runtime.api.common import Common
 from runtime.api.direct import Direct
 from runtime.api.dispatcher import Dispatcher
+from runtime.api.habits import Habits
 from runtime.api.interrupts import Uninterrupted
 from runtime.api.recording import Recording
 from runtime.api.request import Request
@@ -42,6 +43,7 @@ class Launcher:
         self._dispatcher = Dispatcher(devices, engine, common)
         self._poked = threading.Event()
         self.direct = Direct(devices, common, self.settle, self._poked.set, self._watch)
+        self.habits = Habits(common, self.direct, lambda: self._dispatcher.idle and not self.closed)
         self._watcher: threading.Thread | None = None
         self.recordings: dict[int, Recording] = {}  # by thread
         lifetime.launchers.add(self)
@@ -204,6 +206,8 @@ class Launcher:
             raise RunError(FORKED)
         with self.common.lock:
             if not (episode and episode.done):
+                if threading.current_thread() is not self._watcher:
+                    self.habits.observe()
                 self.direct.settle()
         if self.common.due:
             self.common.conclude_due()

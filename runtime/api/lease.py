@@ -43,6 +43,7 @@ class Lease:
         self._registry = registry
         self.data: dict[Datum, None] = {}
         self.nbytes = 0
+        self.sends_home = False  # even the results in some lasting arrays
         self._awake: list[Datum] = []  # of this episode's NumPy arrays
         self._lasting_data: list[Datum] = []
         self._lasting: list[object] = []  # alive, so that their ids stand for no others
@@ -86,7 +87,8 @@ class Lease:
 
     def suspend(self) -> bool:
         """Once the results are home. Returns whether launches must claim their arrays anew."""
-        homeward = bool(self._awake) or any(datum.homeward for datum in self._lasting_data)
+        self.sends_home = any([datum.homeward for datum in self._lasting_data])  # noqa: C419 - it is quicker
+        homeward = bool(self._awake) or self.sends_home
         while self._awake:
             self._awake.pop().detach()
         self._give_back()

@@ -40,6 +40,7 @@ class Shape:
         self.timing = LaunchTiming(costs, Size(self.items, operations, group))
         self.routes: dict[Hashable, Route] = {}
         self.built: set[Hashable] = set()  # the cases that need no more builds
+        self.prompt_waits = 0  # for a launch that ran alone; negative after one that was not waited for
         self.holds_up = False  # running it directly has kept other launches waiting
 
     @cached_property

@@ -17,6 +17,7 @@ TINY_S = 0.001
 _LONGEST_S = 0.03
 _ENGINE_S = 0.0012  # from a call to its kernel, and from there back to a caller who waits
 _MOST_USES = 64
+_DOUBT = 4
 _LOYALTY = 0.9  # changing device costs more than a near tie could gain
 
 
@@ -90,12 +91,18 @@ class Router:
         return any((cost.kernel_s if looping else cost.serial_s) < TINY_S for cost in costs)
 
     def total_s(self, requests: Sequence[Request]) -> float:
-        """Of the requests one after another, each on its best device. Infinite unless they have been timed."""
+        """Of the requests one after another, each on its best device. A guess counts several times over."""
+        each_s: dict[object, float] = {}
         total_s = 0.0
         for request in requests:
-            work = request.work()
-            timed = [id for id in self._candidates(request, work) if work.timing.measured(id)]
-            total_s += min([cost_of(work, id, self._links).serial_s for id in timed], default=float("inf"))
+            if (key := (request.shape, request.able, bool(request.ties), _circumstances(request))) not in each_s:
+                work = request.work()
+                costs = [
+                    cost_of(work, id, self._links).serial_s * (1 if work.timing.measured(id) else _DOUBT)
+                    for id in self._candidates(request, work)
+                ]
+                each_s[key] = min(costs, default=float("inf"))
+            total_s += each_s[key]
         return total_s
 
     def _candidates(self, request: Request, work: Work) -> list[str]:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from runtime.cli import options, outputs, supervisor
 from runtime.errors import InputError
@@ -89,7 +89,7 @@ def execute(args: argparse.Namespace) -> int:
         summary = (
             _on_cluster(args, points, chosen, start_s) if args.cluster else _here(args, points, chosen, start_s, stdout)
         )
-    _publish(args, summary, sys.stdout.buffer)
+    _publish(args, summary, sys.stdout)
     for each in (each for each in summary.verification or () if not each["passed"]):
         where = f" with {_label(summary.parts[each['part']].params)}" if args.sweep else ""
         differ = f"{each['mismatches']} of {each['elements']} differ"
@@ -127,7 +127,7 @@ def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any]
             result.gather_history()
             runs.append(summarise(rt, points[len(runs)].job, result))
         (summary := joined()).error = error
-        _publish(args, summary, os.fdopen(stdout, "wb", closefd=False))
+        _publish(args, summary, os.fdopen(stdout, "w", closefd=False))
 
     with Runtime(**chosen) as rt:
         startup_s, result = time.perf_counter() - start_s, JobResult()
@@ -157,7 +157,7 @@ def _on_cluster(args: argparse.Namespace, points: list[_Point], chosen: dict[str
     return summary
 
 
-def _publish(args: argparse.Namespace, summary: "Run", stdout: BinaryIO) -> None:
+def _publish(args: argparse.Namespace, summary: "Run", stdout: TextIO) -> None:
     from runtime.report import dumps, explain, runs, tables
 
     written = [f"timings are in {dumps.write_dump(summary)}"] if args.profile else []
@@ -165,7 +165,7 @@ def _publish(args: argparse.Namespace, summary: "Run", stdout: BinaryIO) -> None
         written += outputs.write_reports(args, [dumps.as_profile(summary)])
     summary.notes += written
     if args.json:
-        stdout.write(to_json(summary))
+        stdout.buffer.write(to_json(summary))
         stdout.flush()
     else:
         tables.show(*explain.describe_explanations(summary.explain or ()), *runs.describe_run(summary))
@@ -174,7 +174,10 @@ def _publish(args: argparse.Namespace, summary: "Run", stdout: BinaryIO) -> None
 
 @contextlib.contextmanager
 def _importing() -> Iterator[None]:
-    """Looking for garbage among what the imports make, now and at exit, would take a fifth of a short run."""
+    """Looking for garbage among what the imports make, now and at exit, would take a fifth of a short run.
+
+    A long job makes many objects too, and little garbage.
+    """
     if "runtime.api.jobs" in sys.modules or not gc.isenabled():
         yield
         return
@@ -183,6 +186,7 @@ def _importing() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(100_000)
         gc.enable()
 
 

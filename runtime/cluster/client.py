@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -36,6 +37,7 @@ from runtime.cluster.parts import Part, cut, with_sources
 from runtime.cluster.worker import Done, Wishes
 
 _WAIT_S = 20  # for the scheduler, and for its first worker
+_SURVEYED = 16  # jobs in one task, at least
 _SHARED_BYTES = 1 << 20  # a larger input is sent once for all the parts that use it
 
 Receiver = Callable[[int, Arrays], None]  # is given a job's number, and some of its results
@@ -98,21 +100,22 @@ class Cluster:
 
     def spread(self, jobs: Sequence[Job], points: Sequence[dict[str, str]], wishes: Wishes, receive: Receiver) -> Run:
         start_s, sources = time.perf_counter(), [with_sources(_without_inputs(job)) for job in jobs]
-        with self._calls() as submit:
-            surveys = self.client.gather([submit(worker.survey, self._options, cloudpickle.dumps(j)) for j in sources])
+        with self._calls() as start:
+            size = max(_SURVEYED, -(-len(jobs) // len(self.client.nthreads())))
+            batches = [cloudpickle.dumps(sources[first : first + size]) for first in range(0, len(jobs), size)]
+            surveyed = self.client.gather(start(worker.survey, batches, options=self._options))
+            surveys = list(chain.from_iterable(surveyed))
             parts = [(n, part) for n, pair in enumerate(zip(sources, surveys, strict=True)) for part in cut(*pair)]
             analysis_s, sent = time.perf_counter() - start_s, dict[Hashable, object]()
-            numbers = {}
-            for index, (number, part) in enumerate(parts):
-                contents = _contents(jobs[number], part, sent, submit)
-                numbers[submit(worker.run, self._options, cloudpickle.dumps(part), contents, wishes)] = index
-            ended: dict[int, Done] = {}
-            for future in distributed.as_completed(numbers, loop=self.client.loop):
-                number, part = parts[index := numbers[future]]
-                done = _result(future, part)
-                future.release()
-                receive(number, done.arrays)
-                ended[index] = done._replace(arrays={})
+            contents = [_contents(jobs[number], part, sent, start) for number, part in parts]
+            pickled = [cloudpickle.dumps(part) for _, part in parts]
+            futures = start(worker.run, pickled, contents, options=self._options, wishes=wishes)
+            places, ended = {future: index for index, future in enumerate(futures)}, dict[int, Done]()
+            for batch in distributed.as_completed(futures, loop=self.client.loop).batches():
+                for future, done in zip(batch, self._gather(batch, [parts[places[f]][1] for f in batch]), strict=True):
+                    receive(parts[places[future]][0], done.arrays)
+                    ended[places[future]] = done._replace(arrays={})
+                    future.release()
         makespan_s, origin_s = time.perf_counter() - start_s - analysis_s, min(each.began_s for each in ended.values())
         pieces = [
             (PartRow(points[number], part.entries, done.worker, done.start_s - origin_s), done.summary)
@@ -125,21 +128,29 @@ class Cluster:
             summary.notes.append("the job has no independent parts, so one worker ran it all")
         return summary
 
+    def _gather(self, futures: list[Any], parts: list[Part]) -> list[Done]:
+        try:
+            return list(self.client.gather(futures))
+        except distributed.KilledWorker as error:
+            job = next(part.job for future, part in zip(futures, parts, strict=True) if future.key == error.task)
+            names = ", ".join(dict.fromkeys(step.name for _, step in job_samples(job.steps)))
+            raise RunError(f"{job.path}: every worker that took the part with kernel {names} died") from None
+
     @contextmanager
     def _calls(self) -> Iterator[Callable[..., Any]]:
-        """Whatever has not ended with the context is cancelled."""
-        futures = []
+        """Gives a `map`. Whatever has not ended with the context is cancelled."""
+        futures: list[Any] = []
 
-        def submit(function: Callable[..., Any], *args: object) -> Any:
+        def start(function: Callable[..., Any], *columns: list[Any], **common: object) -> Any:
             with warnings.catch_warnings():
                 # The scheduler keeps what comes with a task, so it outlasts any worker. Scattered data would not.
                 warnings.filterwarnings("ignore", "Sending large graph")
-                futures.append(self.client.submit(function, *args, pure=False))
-            return futures[-1]
+                futures.extend(started := self.client.map(function, *columns, pure=False, **common))
+            return started
 
         try:
             self.client.wait_for_workers(1, _WAIT_S)
-            yield submit
+            yield start
         except (TimeoutError, CancelledError, distributed.KilledWorker, ModuleNotFoundError) as error:
             raise RunError(f"the cluster could not do the work: {type(error).__name__}: {error}") from None
         finally:
@@ -195,21 +206,12 @@ def _without_inputs(job: Job) -> Job:
     return replace(job, buffers={**job.buffers, **emptied})
 
 
-def _contents(job: Job, part: Part, sent: dict[Hashable, object], submit: Callable[..., Any]) -> dict[str, object]:
+def _contents(job: Job, part: Part, sent: dict[Hashable, object], start: Callable[..., Any]) -> dict[str, object]:
     contents = {}
     for name in part.job.buffers:
         if (given := _given(job.buffers[name].contents)) is not None:
             if (key := given if isinstance(given, Path) else id(given)) not in sent:
                 array = np.array(open_npy(given)) if isinstance(given, Path) else given
-                sent[key] = submit(np.asarray, array) if array.nbytes > _SHARED_BYTES else array
+                sent[key] = start(np.asarray, [array])[0] if array.nbytes > _SHARED_BYTES else array
             contents[name] = sent[key]
     return contents
-
-
-def _result(future: Any, part: Part) -> Done:
-    try:
-        done: Done = future.result()
-    except distributed.KilledWorker:
-        names = ", ".join(dict.fromkeys(step.name for _, step in job_samples(part.job.steps)))
-        raise RunError(f"{part.job.path}: every worker that took the part with kernel {names} died") from None
-    return done

@@ -17,7 +17,7 @@ from runtime.api.runtime import Runtime
 from runtime.cluster.parts import Part, Survey
 from runtime.errors import RunError, TandemError, located
 from runtime.job.loops import saved_buffers, swaps
-from runtime.job.model import Fill
+from runtime.job.model import Fill, Job
 from runtime.report.dumps import Run
 from runtime.report.summary import summarise
 
@@ -60,10 +60,14 @@ def _runtime(options: bytes) -> Iterator[Runtime]:
             raise type(error)(str(error)) from None  # a driver's error, as its cause, would not survive the journey
 
 
-def survey(options: bytes, pickled: bytes) -> Survey:
-    """Also refuses bad input, before any part has run."""
-    job = pickle.loads(pickled)
-    with _runtime(options) as rt, located(job.path):
+def survey(pickled: bytes, options: bytes) -> list[Survey]:
+    """Of some jobs. It also refuses bad input, before any part has run."""
+    with _runtime(options) as rt:
+        return [_survey(rt, job) for job in pickle.loads(pickled)]
+
+
+def _survey(rt: Runtime, job: Job) -> Survey:
+    with located(job.path):
         bound = BoundJob(rt, job, copies=0)
         written = [set[str]().union(*swaps(entry)) for entry in job.steps]
         used = [names | saved_buffers(entry) for names, entry in zip(written, job.steps, strict=True)]
@@ -75,7 +79,7 @@ def survey(options: bytes, pickled: bytes) -> Survey:
         return Survey(bound.buffers, used, written, bound.follows, bound.outputs, bound.notes)
 
 
-def run(options: bytes, pickled: bytes, contents: Arrays, wishes: Wishes) -> Done:
+def run(pickled: bytes, contents: Arrays, options: bytes, wishes: Wishes) -> Done:
     """`contents` are those of the buffers that do not make their own."""
     part: Part = pickle.loads(pickled)
     filled = {name: replace(part.job.buffers[name], contents=Fill("value", array)) for name, array in contents.items()}

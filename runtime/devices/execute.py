@@ -18,7 +18,7 @@ from runtime.devices.arguments import kernel_arguments, read_image
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
 from runtime.devices.holdings import Holdings, limits_for
-from runtime.devices.launching import enqueue_kernel
+from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.residence import Datum, Undo, upload
 from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import phases, queued_ns, stamps
@@ -213,8 +213,7 @@ class Attempt:
         call = plan_call(launch, flight.piece.chunk, launch.bases(stage, flight.piece), setting, self.device.traits)
         kernel = self._resources.programs.kernel(call.text, launch.source.options, launch.layout.summary.name)
         flight.args = kernel_arguments(self._resources.context, launch, flight.buffers)
-        for index, arg in enumerate(call.leading + flight.args):
-            kernel.set_arg(index, arg)
+        set_arguments(kernel, call.leading + flight.args)
         queue, flight.queued_s = self._resources.queues[self._lane], time.perf_counter()
         for each in call.ranges:
             events.append(enqueue_kernel(queue, kernel, each, setting, waits))

@@ -49,7 +49,7 @@ class Programs:
                 raise BuildError(f"the driver cannot make a kernel {name}: {error}") from None
         return self._kernels[key]
 
-    def _build(self, text: str, options: tuple[str, ...]) -> cl.Program:
+    def _build(self, text: str, options: tuple[str, ...], tries: int = 3) -> cl.Program:
         # Not pyopencl's cache: a stale lock in it stalls a build for a minute. NVIDIA and PoCL
         # keep their own, and asking PoCL for a binary makes it compile every kernel.
         keep = "Intel" in self._device.platform.name
@@ -62,6 +62,8 @@ class Programs:
             program = cl.Program(self._context, text)
             program.build(list(options), cache_dir=False)  # type: ignore[arg-type]
         except cl.Error as error:
+            if tries > 1 and "error:" not in str(error):  # PoCL's cache trips over others that build the same text
+                return self._build(text, options, tries - 1)
             raise BuildError(_log(str(error))) from None
         if keep:
             cache.store("programs", key, bytes(program.binaries[0]))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.device import Device
+from runtime.devices.launching import set_arguments
 from runtime.devices.memory import wrap_host_memory
 from runtime.devices.timing import busy_s
 from runtime.plan.calls import Setting, plan_call
@@ -57,8 +58,7 @@ class Rig:
 
         def run() -> float:
             self._restore(restored)
-            for index, arg in enumerate(args):
-                kernel.set_arg(index, arg)
+            set_arguments(kernel, args)
             events = [cl.enqueue_nd_range_kernel(self._queue, kernel, *each) for each in call.ranges]
             self._queue.finish()
             return max(busy_s(events), 1e-9)

@@ -11,7 +11,7 @@ from runtime.access.grid import Grid
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.copies import enqueue_ranges
 from runtime.devices.device import Device
-from runtime.devices.launching import enqueue_kernel
+from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.residence import Datum, Undo, boxes, fill_with_zeros, make_room, upload
 from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import busy_s
@@ -30,8 +30,8 @@ class _Slot:
 
     __slots__ = ("kernel", "step", "values")
 
-    def __init__(self, kernel: cl.Kernel, count: int) -> None:
-        self.kernel, self.values = kernel, [self] * count
+    def __init__(self, kernel: cl.Kernel) -> None:
+        self.kernel, self.values = kernel, list[Any]()
         self.step: Step | None = None
 
 
@@ -85,8 +85,8 @@ class Stream:
         self._slots: dict[cl.Kernel, _Slot] = {}
         self._lanes: dict[Datum, set[int]] = {}  # that have used each array
         self._written: dict[Datum, None] = {}
-        self._used: set[int] = set()  # the lanes, and the written arrays, of the steps that have claimed
-        self._claimed: dict[Datum, None] = {}
+        self._used: set[int] = set()  # the lanes
+        self._claimed: dict[Datum, None] = {}  # the written arrays of the steps that have claimed
         self._spread = len(self._queues) > 1
         self._copies: list[tuple[Datum, list[Event]]] = []  # kept until they are done
         self.undos: list[Undo] = []  # of the claims since it last finished at home
@@ -151,7 +151,7 @@ class Stream:
         kernel = resources.programs.kernel(text, launch.source.options, launch.layout.summary.name)
         step.values = leading + kernel_arguments(resources.context, launch, buffers)
         if kernel not in self._slots:
-            self._slots[kernel] = _Slot(kernel, len(step.values))
+            self._slots[kernel] = _Slot(kernel)
         step.scalars = [(len(leading) + index, index) for index, arg in enumerate(launch.args) if type(arg) is bytes]
         step.slot, step.launch = self._slots[kernel], None
 
@@ -207,15 +207,17 @@ class Stream:
                 step.values[place] = tokens[index]
             step.tokens, slot.step = tokens, None
         if slot.step is not step:
-            slot.step, current = None, slot.values
-            for index, value in enumerate(step.values):
-                if value is not current[index]:
-                    slot.kernel.set_arg(index, value)
-                    current[index] = value
-            slot.step = step
+            before, slot.step, slot.values = slot.values, None, []
+            set_arguments(slot.kernel, step.values, before)
+            slot.step, slot.values = step, step.values.copy()
         for each in step.ranges:
             event = enqueue_kernel(self._queues[step.lane], slot.kernel, each, step.setting)
         return event
+
+    def forget_arguments(self, kernel: cl.Kernel) -> None:
+        """Someone else is about to set them."""
+        if slot := self._slots.get(kernel):
+            slot.step, slot.values = None, []
 
     def regroup(self, step: Step, setting: Setting) -> None:
         """Give a step that has claimed its arrays another local size."""
@@ -282,8 +284,8 @@ class Stream:
         return events, nbytes
 
     def forget_claims(self) -> None:
-        """Once it is finished. Each step must claim again before it is launched."""
-        self._used, self._claimed = set(), {}
+        """Once it is finished. Each step whose results go home must claim again before it is launched."""
+        self._claimed = {}
 
     @property
     def can_start_over(self) -> bool:

@@ -1,6 +1,9 @@
 """A buffer's first contents."""
 
 import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import setitem
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,8 @@ from numpy.typing import NDArray
 from runtime.errors import InputError
 from runtime.job.model import Buffer, Fill
 
-_BLOCK = 1 << 20  # elements made at a time, so that no temporary is as large as the buffer
+_STRETCH = 1 << 21  # elements for one thread, from a random stream of their own
+_BLOCK = 1 << 17  # made at a time, so that the temporaries stay in a cache
 
 
 def open_npy(path: Path) -> NDArray[Any]:
@@ -21,20 +25,32 @@ def open_npy(path: Path) -> NDArray[Any]:
         raise InputError(f"{path} is not a complete .npy file of plain numbers: {error}") from None
 
 
-def fill(array: NDArray[Any], buffer: Buffer, seed: int) -> None:
+def fillers(array: NDArray[Any], buffer: Buffer, seed: int) -> Iterator[Callable[[], object]]:
+    """Together they fill it, in any order and from any threads."""
     contents = buffer.contents
     if isinstance(contents, Path) or contents.kind == "value":
-        array[...] = open_npy(contents) if isinstance(contents, Path) else contents.first
+        source = np.broadcast_to(open_npy(contents) if isinstance(contents, Path) else contents.first, array.shape)
+        if source.flags.c_contiguous or not any(source.strides):
+            array, source = array.reshape(-1), source.reshape(-1)
+        rows = max(1, _STRETCH * len(array) // max(1, array.size))
+        for start in range(0, len(array), rows):
+            yield partial(setitem, array, slice(start, start + rows), source[start : start + rows])
         return
-    # Seeded by name, so that adding a buffer to a job leaves the others as they were.
-    random = np.random.default_rng([seed, zlib.crc32(buffer.name.encode())])
     flat = array.reshape(-1)
     if contents.kind == "random" and flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
-    for start in range(0, flat.size, _BLOCK):
-        block = flat[start : start + _BLOCK]
-        if contents.kind == "arange":
-            block[:] = _sequence(contents, start, block)
+    # Seeded by name, so that adding a buffer to a job leaves the others as they were.
+    seeds, name = np.random.default_rng if contents.kind == "random" else None, zlib.crc32(buffer.name.encode())
+    for start in range(0, flat.size, _STRETCH):
+        random = seeds and seeds([seed, name, *([start] if start else [])])
+        yield partial(_make, flat[start : start + _STRETCH], contents, start, random)
+
+
+def _make(stretch: NDArray[Any], contents: Fill, first: int, random: "np.random.Generator | None") -> None:
+    for start in range(0, stretch.size, _BLOCK):
+        block = stretch[start : start + _BLOCK]
+        if not random:
+            block[:] = _sequence(contents, first + start, block)
         elif block.dtype.kind in "iu":
             block[:] = random.integers(contents.first, contents.second, block.size, block.dtype)
         else:

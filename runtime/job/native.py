@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -57,6 +57,7 @@ class _Reader:
     folders: list[Path]
     params: dict[str, Number]
     buffers: dict[str, Buffer]
+    sources: dict[str, Path] = field(default_factory=dict)  # that have been found
 
     def sizes(self, key: str, given: Sizes, least: int) -> tuple[int, ...]:
         with located(key):
@@ -146,7 +147,9 @@ class _Reader:
                 place := place + (f" ({given['name']})" if isinstance(given, dict) and "name" in given else "")
             ):
                 entry = convert(given, KernelEntry)
-                source = find_file(entry.src, self.folders)
+                source = self.sources.get(entry.src) or self.sources.setdefault(
+                    entry.src, find_file(entry.src, self.folders)
+                )
                 varies = indices and _mentions(
                     [value for key, value in given.items() if key not in ("name", "src")], indices
                 )

@@ -80,6 +80,8 @@ class Curve:
             guess_s, near = self._guess(size), self._near(size, crowded)
             ratios, was_crowded = self._ratios.get(near, [1.0]), near[2] and near in self._ratios
             ratio, beyond = statistics.median_low(ratios), self._beyond(size, near)
+            if not near[2] and len(in_company := self._ratios.get((*near[:2], True), ())) == KEPT:
+                ratio = min(ratio, statistics.median_low(in_company))  # only a job's cold first launch runs alone
             if beyond:
                 share = (_work(size) - self._works[near]) / (self._works[beyond] - self._works[near])
                 ratio *= (statistics.median_low(self._ratios[beyond]) / ratio) ** share

@@ -1,14 +1,21 @@
 """Host memory by its address."""
 
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from operator import call
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.host import usable_cores
+
+T = TypeVar("T")
+
 _PAGE = 4096
-_THREADS_BYTES = 8 << 20  # that one thread copies
+_THREADS_BYTES = 8 << 20  # that are worth a thread
 
 
 class _Window:
@@ -34,8 +41,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def copy_bytes(target: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
-    if (parts := min(16, target.size // _THREADS_BYTES)) < 2:
-        target[:] = source
-        return
-    with ThreadPoolExecutor(parts) as pool:
-        list(pool.map(np.copyto, np.array_split(target, parts), np.array_split(source, parts)))
+    parts = [slice(start, start + _THREADS_BYTES) for start in range(0, target.size, _THREADS_BYTES)]
+    side_by_side([partial(np.copyto, target[part], source[part]) for part in parts], target.size)
+
+
+def side_by_side(work: Sequence[Callable[[], T]], nbytes: int) -> list[T]:
+    """In as many threads as pay, for NumPy's work on that many bytes in all."""
+    if (threads := min(len(work), nbytes // _THREADS_BYTES)) < 2:
+        return list(map(call, work))
+    with ThreadPoolExecutor(min(threads, usable_cores())) as pool:
+        return list(pool.map(call, work))
