@@ -7,14 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runtime.errors import InputError
-from runtime.plan.memory import aligned_zeros, owner_of
+from runtime.plan.memory import aligned_zeros, as_bytes, owner_of
 
 if TYPE_CHECKING:
     from runtime.api.launcher import Launcher
-
-
-def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.asarray(array).reshape(-1).view(np.uint8)
 
 
 class Array:

@@ -79,4 +79,6 @@ class Common:
             nbytes = sum([record.bytes_in for record in records])
             # On a crowded host, most of the delay comes before the first copy reaches the bus.
             start_s = records[0].start_s if crowded and not queued else writes[0].start_s
-            self.costs.links[device].observe(nbytes, pinned, crowded, writes[-1].end_s - start_s)
+            # Between copies from locked pages there is only Python, and the first time the locking.
+            copies_s = sum([each.busy_s for each in writes]) if pinned and not crowded else writes[-1].end_s - start_s
+            self.costs.links[device].observe(nbytes, pinned, crowded, copies_s)

@@ -324,7 +324,7 @@ class Direct:
     def settle(self, closing: bool = False) -> None:
         """Wait for every launch."""
         stream, block = self.stream, self.block
-        if not stream:
+        if not stream or not (block or closing):
             return
         if block:
             try:

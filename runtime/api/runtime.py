@@ -16,7 +16,7 @@ from runtime import cache
 from runtime.access.source import Flattened, load_source
 from runtime.api import selectors
 from runtime.api.admission import Policy
-from runtime.api.arrays import Array, as_bytes
+from runtime.api.arrays import Array
 from runtime.api.common import Common
 from runtime.api.deadlines import submit_request, within
 from runtime.api.kernel import Call, Kernel
@@ -33,7 +33,7 @@ from runtime.errors import InputError
 from runtime.host import require_memory
 from runtime.measure.costs import CostModel
 from runtime.plan.calls import coarsening
-from runtime.plan.memory import aligned_zeros, copy_bytes
+from runtime.plan.memory import aligned_zeros, as_bytes, copy_bytes
 from runtime.tune import results
 from runtime.tune.library import Library
 

@@ -1,6 +1,8 @@
 """A brief, whole launch on NumPy arrays that is over before the call returns, so that nothing need be kept track of."""
 
+import contextlib
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ import pyopencl as cl
 from runtime.devices.device import Device
 from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.stream import Step, Tokens
-from runtime.plan.memory import owner_of
+from runtime.plan.memory import as_bytes, owner_of
 from runtime.plan.moves import allocation
 from runtime.plan.validity import Ranges, length
 
 BOUNCED_BYTES = 16 << 20  # of a launch; for more, the staging's threads are faster
+_MOST_BOUNCE = 32 << 20
 
 
 class _Operand(NamedTuple):
@@ -49,13 +52,14 @@ class Immediate:
             for other in self._operands
             if one.param < other.param and (one.may_write or other.may_write)
         ]
+        self._bounce = np.empty(0, np.uint8)
         self._set: list[Any] = []  # on the kernel object
         copied = () if device.in_place else self._operands
         self.bytes_in, self.bytes_out = (sum(length(getattr(o, way)) for o in copied) for way in ("needed", "written"))
         self.torn = False  # host memory may be half written
 
     def run(self, tokens: Tokens, args: Sequence[Any], again: bool) -> bool:
-        """False, with nothing done, if the arrays do not suit. `again` if the kernel object has not been used since."""
+        """False, with nothing done, if the arrays do not suit. `again` if its own was the latest launch."""
         for param, _, nbytes, dtype, _, _, _, may_write, _ in self._operands:
             array = args[param]
             if type(array) is not np.ndarray or array.nbytes != nbytes or array.dtype != dtype:
@@ -65,11 +69,13 @@ class Immediate:
         for one, other in self._clashes:
             if np.may_share_memory(args[one], args[other]):
                 return False
+        if not again:
+            self._set = []
+            if not (self.device.in_place or self._find_buffers()):
+                return False
         values = self._values.copy()
         for place, index in self._scalars:
             values[place] = tokens[index]
-        if not again:
-            self._set = []
         return self._in_place(values, args) if self.device.in_place else self._copied(values, args)
 
     def _in_place(self, values: list[Any], args: Sequence[Any]) -> bool:
@@ -86,50 +92,58 @@ class Immediate:
 
     def _copied(self, values: list[Any], args: Sequence[Any]) -> bool:
         """Ordinary memory goes through a page-locked buffer, which is quicker than the driver's own way."""
-        resources, pinned, queue = self._resources, self._resources.pinned, self._resources.untimed[0]
-        sides = []
-        for each in self._operands:
-            if not pinned.holds(owner := owner_of(array := args[each.param])):
-                pinned.lock_if_it_recurs(owner, each.nbytes)
-            own = array.ravel().view(np.uint8)
-            if pinned.holds(owner):
-                sides.append((each, own, own))
-            elif self._nbytes > BOUNCED_BYTES:
-                return False
-            else:
-                sides.append((each, own, pinned.bounce(self._nbytes)[each.offset : each.offset + each.nbytes]))
-        if not resources.buffers.has_room(self._nbytes):
+        queue, pinned = self._resources.untimed[0], self._resources.pinned
+        bounced = [not pinned.holds(owner_of(args[each.param])) for each in self._operands]
+        if True in bounced and not self._prepare_bounce(args, bounced):
             return False
-        events, taken = [], []  # an event's destructor waits for it
+        events, returning, replaces = [], [], False  # an event's destructor waits for it
         try:
-            for each, own, locked in sides:
-                values[each.place] = buffer = resources.buffers.take(each.nbytes)
-                taken.append(buffer)
+            for each, bounce in zip(self._operands, bounced, strict=True):
+                array, buffer = args[each.param], values[each.place]
                 for start, stop in each.needed:
-                    if locked is not own:
-                        locked[start:stop] = own[start:stop]
-                    events.append(
-                        cl.enqueue_copy(queue, buffer, locked[start:stop], dst_offset=start, is_blocking=False)
-                    )
+                    part = array if stop - start == each.nbytes and not bounce else as_bytes(array)[start:stop]
+                    if bounce:
+                        part, source = self._bounce[each.offset + start : each.offset + stop], part
+                        part[:] = source
+                    events.append(cl.enqueue_copy(queue, buffer, part, dst_offset=start, is_blocking=False))
+                replaces |= bool(each.needed and each.written and not bounce)
             self._launch(values)
-            for each, own, locked in sides:
+            if replaces:
+                queue.finish()  # a failed kernel would need that input again
+                self.torn = True
+            for each, bounce in zip(self._operands, bounced, strict=True):
                 for start, stop in each.written:
-                    if locked is own and not self.torn:
-                        if each.needed:
-                            queue.finish()  # it replaces an input, which a failed kernel would need again
-                        self.torn = bool(each.needed)
-                    part, buffer = locked[start:stop], values[each.place]
+                    array, buffer = args[each.param], values[each.place]
+                    part = array if stop - start == each.nbytes and not bounce else as_bytes(array)[start:stop]
+                    if bounce:
+                        returning.append((part, part := self._bounce[each.offset + start : each.offset + stop]))
                     events.append(cl.enqueue_copy(queue, part, buffer, src_offset=start, is_blocking=False))
         finally:
-            try:
-                queue.finish()
-            finally:
-                for buffer in reversed(taken):
-                    resources.buffers.give(buffer)
-        for each, own, locked in sides:
-            for start, stop in each.written if locked is not own else ():
-                own[start:stop] = locked[start:stop]
+            queue.finish()
+        for own, locked in returning:
+            own[:] = locked
         self.torn = False
+        return True
+
+    def _prepare_bounce(self, args: Sequence[Any], bounced: list[bool]) -> bool:
+        pinned, nbytes = self._resources.pinned, 0
+        for each in compress(self._operands, bounced):
+            pinned.lock_if_it_recurs(owner_of(args[each.param]), each.nbytes)
+            nbytes += each.nbytes
+        if nbytes > BOUNCED_BYTES or self._nbytes > _MOST_BOUNCE:
+            return False
+        self._bounce = pinned.bounce(self._nbytes)
+        return True
+
+    def _find_buffers(self) -> bool:
+        """They go straight back to the pool, where they stay idle for as long as no other launch is made."""
+        pool = self._resources.buffers
+        if not pool.has_room(self._nbytes):
+            return False
+        with contextlib.ExitStack() as taken:
+            for each in self._operands:
+                self._values[each.place] = buffer = pool.take(each.nbytes)
+                taken.callback(pool.give, buffer)
         return True
 
     def _launch(self, values: list[Any]) -> None:

@@ -58,10 +58,15 @@ class MeasuredLink:
         self._model, self._keys = model, [f"{hardware.key} {kind}" for kind in ("pageable", "pinned")]
         pageable = Prior(hardware.pageable_copy_s, _PAGEABLE_CROWDING if model.host_is_shared else 1, wary=True)
         pinned = Prior(hardware.pinned_copy_s, _PINNED_CROWDING if model.host_is_shared else 1, wary=True)
+        self._guesses = pageable.guess, pinned.guess
         self._curves = [] if hardware.in_place else list(map(model.curve, self._keys, (pageable, pinned)))
 
     def copy_s(self, nbytes: float, pinned: bool, crowded: bool) -> float:
-        return self._curves[pinned].seconds(Size(nbytes), crowded) if self._curves else 0.0
+        if not self._curves:
+            return 0.0
+        if nbytes < _TELLING_COPY_BYTES:  # its time is mostly fixed, so a slow bus says nothing about it
+            return self._guesses[pinned](Size(nbytes))
+        return self._curves[pinned].seconds(Size(nbytes), crowded)
 
     def observe(self, nbytes: int, pinned: bool, crowded: bool, seconds: float) -> None:
         if self._curves and nbytes >= _TELLING_COPY_BYTES and not self._model.frozen:

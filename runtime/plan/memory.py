@@ -29,6 +29,10 @@ def window(address: int, nbytes: int, owners: object) -> NDArray[np.uint8]:
     return np.asarray(_Window(address, nbytes, owners))
 
 
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.asarray(array).ravel().view(np.uint8)
+
+
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:
     """All views of one piece of memory have the same."""
     return array.base if isinstance(array.base, np.ndarray) else array

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from runtime.api.arrays import as_bytes
 from runtime.api.bound_job import Arrays, BoundJob
 from runtime.api.runtime import Runtime
 from runtime.api.setup import Setup
 from runtime.engine.history import kernel_time_s
 from runtime.errors import located
 from runtime.job.model import Job, Step
-from runtime.plan.memory import copy_bytes
+from runtime.plan.memory import as_bytes, copy_bytes
 from runtime.tune.defines import with_tuned_defines
 
 
