@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ctypes
 import gc
 import itertools
 import logging
@@ -52,6 +53,7 @@ def main() -> None:
                 one_round(eft, turn := next(turns))
                 one_round(lookahead, turn)
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # what glibc keeps of freed memory swings by tens of MiB
             sizes.append(process.memory_info().rss)
             counts = f"{len(gc.get_objects()):,} objects, {threading.active_count()} threads, {process.num_fds()} files"
             print(f"{turn:,} rounds: {sizes[-1] >> 20} MiB, {counts}", flush=True)

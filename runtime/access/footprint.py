@@ -72,8 +72,8 @@ class Footprint:
                 last = self._sizes[access.param] - access.width
                 for highest, suspect in ((True, most + const > last), (False, least + const < 0)):
                     found = extreme_offset(site.domain, site.offset, highest) if suspect and access.full else None
-                    if found is not None and not 0 <= found + const <= last:
-                        return Overrun(access, found + const)
+                    if found and (found[0] + const > last or found[1] + const < 0):
+                        return Overrun(access, min(found[0] + const, found[1] + const, key=abs))
         return None
 
     def reach(self, param: int) -> int:

@@ -74,9 +74,9 @@ def _without_bystanders(domain: Domain, offset: Form) -> Domain:
         domain.add(Form(0, terms).plus(own, -1), low - most, high - least)
 
 
-def extreme_offset(domain: Domain, offset: Form, highest: bool) -> int | None:
-    """An offset that is certainly accessed, as far out as a greedy search gets."""
-    if not domain.exact or domain.is_opaque(domain.folded(offset)):
+def extreme_offset(domain: Domain, offset: Form, highest: bool) -> Bounds | None:
+    """Bounds on one offset that is certainly accessed, as far out as a greedy search gets."""
+    if not domain.exact:
         return None
     domain, coefficients = domain.copy(), dict(offset.terms)
     with contextlib.suppress(Empty):
@@ -85,5 +85,5 @@ def extreme_offset(domain: Domain, offset: Form, highest: bool) -> int | None:
                 value = domain.bounds[variable][(coefficients.get(variable, 0) > 0) == highest]
                 domain.narrow(variable, value, value)
                 domain.propagate()
-        return domain.folded(offset).const
+        return domain.box(offset)
     return None
