@@ -300,7 +300,7 @@ def test_wide_vectors_in_a_misaligned_array(rt, partition):
         ("out[i + 1] = 0;", r"kernel k: <source>:2 writes out\[512\].* 512 elements"),
         ("out[i] = in[i - 1];", r"<source>:2 reads in\[-1\]"),
         ("for (int j = 0; j <= 2; j++) if (i < n / 2) out[2 * i + j] = 0;", r"writes out\[512\]"),
-        ("out[i] = in[(i / 32 + 1) * 32 + clamp(i % 32 - 1, 0, 31)];", r"reads in\[10\d\d\]"),
+        ("out[i] = in[(i / 32 + 1) * 32 + clamp(i % 32 - 1, 0, 31)];", r"reads in\[512\]"),
         ("if (i <= n) vstore2((int2)(0), i, out);", r"writes out\[1023\]"),
     ],
 )

@@ -14,7 +14,7 @@ class Grid(NamedTuple):
 
     @property
     def whole(self) -> Chunk:
-        return tuple((0, size) for size in self.size)
+        return tuple([(0, size) for size in self.size])
 
     def extent(self, chunk: Chunk) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global offset and size that launch the chunk."""
@@ -35,4 +35,4 @@ def narrowed(chunk: Chunk, dim: int, start: int, stop: int) -> Chunk:
 
 
 def items(chunk: Chunk) -> int:
-    return math.prod(stop - start for start, stop in chunk)
+    return math.prod([stop - start for start, stop in chunk])

@@ -35,7 +35,7 @@ def make_grid(summary: Summary, size: Sizes, local: Sizes | None, offset: Sizes 
 
 def _dimensions(what: str, given: Any, least: int, count: int | None = None) -> tuple[int, ...]:
     try:
-        values = tuple(map(operator.index, given if isinstance(given, Iterable) else (given,)))
+        values = tuple(map(operator.index, given if type(given) is tuple or isinstance(given, Iterable) else (given,)))
     except TypeError:
         raise InputError(f"{what} {given!r} must be integers") from None
     if count is not None and len(values) != count:

@@ -259,7 +259,7 @@ class Kernel:
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool
     ) -> tuple[Shape, Storages]:
         storages = gather_storages(self.summary, extents)
-        sizes = local_bytes + tuple((extent.param, extent.nbytes) for extent in extents)
+        sizes = local_bytes + tuple([(extent.param, extent.nbytes) for extent in extents])
         return self._shape(grid, scalars, sizes, storages.bindings, reference), storages
 
     def _lay_out(

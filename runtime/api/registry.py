@@ -13,7 +13,7 @@ from runtime.devices.device import Device
 from runtime.devices.pinning import Sightings
 from runtime.devices.residence import Datum
 from runtime.plan.memory import owner_of
-from runtime.plan.validity import LOST
+from runtime.plan.validity import HOME, LOST
 
 
 class Registry:
@@ -92,7 +92,8 @@ class Registry:
         try:
             if datum.mirrors:
                 try:
-                    if datum.homeward:  # what a task left to a later one that did not write it after all
+                    # What a task left to a later one that did not write it after all.
+                    if datum.homeward and datum.valid.missing(HOME, datum.everything):
                         datum.bring_home(datum.valid.missing(LOST, datum.everything))
                 finally:
                     datum.forget()

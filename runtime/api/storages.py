@@ -1,12 +1,15 @@
 """Finds the arrays of a call that must share memory on a device, as they do on the host."""
 
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from runtime.access.summary import Summary
 from runtime.errors import InputError
 from runtime.plan.launch import Extent
 from runtime.plan.layout import Binding
+
+_address = attrgetter("address")
 
 
 class Storages(NamedTuple):
@@ -27,11 +30,11 @@ def gather_storages(summary: Summary, extents: tuple[Extent, ...]) -> Storages:
             reach = max(reach, extent.address + extent.nbytes)
     groups = []
     for cluster in clusters:
-        written = any(summary.writes(extent.param) for extent in cluster)
-        groups += [cluster] if written else [list(same) for _, same in groupby(cluster, _address)]
+        together = len(cluster) == 1 or any(summary.writes(extent.param) for extent in cluster)
+        groups += [cluster] if together else [list(same) for _, same in groupby(cluster, _address)]
     groups.sort(key=min)  # by parameter, so that like calls get like bindings
 
-    bindings = []
+    bindings, alignments = [], [1] * len(groups)
     for storage, group in enumerate(groups):
         for index, address, nbytes in group:
             param, offset = summary.params[index], address - group[0].address
@@ -39,12 +42,5 @@ def gather_storages(summary: Summary, extents: tuple[Extent, ...]) -> Storages:
                 other = summary.params[group[0].param].name
                 raise InputError(f"{param.name} starts {offset} bytes into {other}, which this kernel cannot be given")
             bindings.append(Binding(index, storage, offset, nbytes))
-    return Storages(
-        tuple(sorted(bindings)),
-        tuple(group[0].address for group in groups),
-        tuple(max(summary.params[extent.param].align for extent in group) for group in groups),
-    )
-
-
-def _address(extent: Extent) -> int:
-    return extent.address
+            alignments[storage] = max(alignments[storage], param.align)
+    return Storages(tuple(sorted(bindings)), tuple([group[0].address for group in groups]), tuple(alignments))

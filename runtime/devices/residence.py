@@ -150,10 +150,12 @@ class Datum(Whereabouts):
             resources.kept.pop(self, None)
             resources.kept[self] = None
             blank = self.blank
-            if missing := self.valid.missing(place, claim.needed):
-                if self.valid.places[HOME] is not self.everything:
-                    self.bring_home(missing)
+            if len(places := self.valid.places) == 1 and places[HOME] is self.everything:  # as for most NumPy arrays
+                missing = places[place] = claim.needed
+            elif missing := self.valid.missing(place, claim.needed):
+                self.bring_home(missing)
                 self.valid.copied(place, missing)
+            if missing:
                 self.regret_s = 0
             places = self.valid.places
             undo = Undo(self, claim.written, places[HOME], places.get(place, ()), missing, True)

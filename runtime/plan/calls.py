@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -84,6 +85,7 @@ def nd_range(grid: Grid) -> NdRange:
     return grid.size, grid.local, grid.offset if any(grid.offset) else None
 
 
+@lru_cache(maxsize=1024)
 def nd_ranges(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) -> list[NdRange]:
     """The last is the largest."""
     grid, usual = layout.grid, layout.ranges(chunk, traits.largest_group, not traits.is_gpu)
