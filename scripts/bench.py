@@ -31,6 +31,7 @@ SECTIONS = {
     "between": suite.between,
     "tenfold": suite.tenfold,
     "chain": launches.chain,
+    "calls": launches.calls,
     "scaling": launches.scaling,
     "coexecution": learning.coexecution,
     "first": learning.first_runs,

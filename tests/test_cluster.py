@@ -3,20 +3,25 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from distributed import Client, LocalCluster, wait
 
 from runtime import Cluster, InputError, RunError
+from tests.conftest import ROOT
 
 SOURCE = """
 #include "step size.h"
 __kernel void scale(__global const int *x, __global int *y, int by) { y[get_global_id(0)] = x[get_global_id(0)] * by; }
 __kernel void add(__global int *y) { y[get_global_id(0)] += STEP; }
 __kernel void slow(__global uint *y, int rounds) { for (int i = 0; i < rounds; i++) y[0] = y[0] * y[0] + 3; y[1]++; }
+__kernel void endless(volatile __global int *y) { while (!y[0]) {} }
 __kernel void wild(__global int *y) { y[(long)(y[0] + 1) << 44] = 1; }"""
 X = np.arange(300_000, dtype=np.int32)  # large enough to be sent once for all parts
 
@@ -81,7 +86,7 @@ def runtimes():
 def test_a_sweep_uses_both_workers_and_each_keeps_its_runtime(client, job):
     cluster = Cluster(client)
     points, outputs, summary = cluster.sweep(job, {"by": range(8)}, inputs={"x": X[::-1]})
-    assert points == [{"by": str(by)} for by in range(8)] and len({part.worker for part in summary.parts}) == 2
+    assert points == [{"by": by} for by in range(8)] and len({part.worker for part in summary.parts}) == 2
     assert all(np.array_equal(each["a"], by * X[::-1] + 5) for by, each in enumerate(outputs))
     before = client.run(runtimes)
     cluster.sweep(job, {"by": range(4)})
@@ -106,6 +111,34 @@ def test_bad_input_is_refused_as_on_one_machine(client, job, write):
         cluster.run(job, inputs={"x": X / 2})
     with pytest.raises(InputError, match="no option device"):
         Cluster(client, device="cpu")
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_bad_point_is_named_before_any_runs(tandem, client, job, tmp_path, spread):
+    options = ["--cluster", client.scheduler.address] * spread
+    result = tandem("run", job, "--sweep", "by=1,2.5", "--out", tmp_path / "out", *options)
+    assert result.status == 2 and "job.json with by=2.5: " in result.err and not list((tmp_path / "out").iterdir())
+
+
+def test_a_loop_may_have_no_iterations(client):
+    _, outputs, _ = Cluster(client).sweep(ROOT / "kernels/heat.json", {"steps": np.arange(2)}, {"n": 8})
+    assert outputs[0]["u"].any() and not np.array_equal(outputs[0]["u"], outputs[1]["u"])
+
+
+def test_a_timeout_names_the_part_and_frees_its_worker(client, job, write):
+    buffers = {name: {"dtype": "int", "shape": 1} for name in "xy"}
+    kernels = [step("add", "x", size=1), step("endless", "y", size=1) | {"device": "cpu"}]
+    path, before = write("job/spin.json", {"buffers": buffers, "kernels": kernels}), client.run(os.getpid)
+    command = [sys.executable, "-m", "runtime.run", path, "--cluster", client.scheduler.address, "--timeout", "8"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and "endless on the cluster" in result.stderr
+    for _ in range(600):
+        if not all(map(psutil.pid_exists, before.values())):
+            break
+        time.sleep(0.1)
+    assert not all(map(psutil.pid_exists, before.values()))
+    assert np.array_equal(Cluster(client).run(job).outputs["a"], 2 * X + 5)
+    client.wait_for_workers(2)
 
 
 def is_busy():

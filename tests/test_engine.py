@@ -139,7 +139,7 @@ def first(view):
         (lambda view: [WakeAt(view.now_s)], "left every device idle"),
         (lambda view: [Placement(first(view), 0, 6, view.devices[0])] * 2, "twice"),
         (lambda view: [Placement(first(view), 0, 11, view.devices[0])], "not a range"),
-        (lambda view: whole(first(view), Device("gpu9", "gpu")), "tasks and devices"),
+        (lambda view: whole(first(view), Device("gpu9", "gpu")), "task and device objects"),
         (lambda view: ["cpu0"], "where a Placement"),
     ],
 )

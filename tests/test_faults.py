@@ -1,12 +1,16 @@
 """A device that fails in mid-run."""
 
 import contextlib
+import sys
+from functools import partial
+from signal import SIGINT, raise_signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from runtime import DataLost, RunError, Runtime
-from runtime.api import direct, routing
+from runtime.api import journal, routing
 from runtime.devices.device import Resources
 from runtime.plan import stages
 from tests.faults import Fault, error
@@ -90,14 +94,58 @@ def test_an_only_copy_that_is_gone_is_invalid_until_it_is_overwritten(machine):
     assert set(kept.numpy()) == {8}
 
 
-def test_a_half_written_result_is_made_again_but_a_half_written_input_is_lost(machine):
-    fault, y = machine.fail("dies in a download"), ints()
-    machine.twice(N, None, ints() + 1, y, partition=10).result()
-    assert fault.struck and set(y) == {2}
-    fault.dead, fault.left, machine.hardware[0].health.retired = False, 0, ""
+def test_a_download_that_breaks_off_loses_only_an_input_that_it_wrote_straight_into(machine):
+    y, locked = ints(), machine.empty(N, np.int32)
+    fault = machine.fail("dies in a download")
+    for launch, expected in (
+        (partial(machine.twice, N, None, ints() + 1, y), 2),
+        (partial(machine.add, N, None, y, 1), 3),
+    ):
+        launch(partition=10).result()
+        assert fault.dead and set(y) == {expected}
+        fault.dead, fault.left, machine.hardware[0].health.retired = False, 0, ""
     with pytest.raises(DataLost, match="needs x"):
-        machine.add(N, None, y, 1, partition=10).result()
-    assert y.flags.writeable
+        machine.add(N, None, locked, 1, partition=10).result()
+    assert locked.flags.writeable
+
+
+def test_a_failure_after_the_results_are_home_repeats_nothing(machine, monkeypatch):
+    machine.launcher.direct.always_timed, x = True, machine.empty(N, np.int32)
+    x[:] = 0
+    machine.launcher.leave()
+    monkeypatch.setattr("runtime.api.blocks.queued_ns", Mock(side_effect=error("INVALID_EVENT")))
+    machine.add(N, None, x, 1, partition=10).result()
+    assert set(x) == {1}
+
+
+def test_a_sweep_is_made_again_with_each_launchs_own_local_size(machine):
+    source = "__kernel void k(__global int *x, int row) { x[row * 64 + get_global_id(0)] += get_local_size(0); }"
+    kernel, x, widths = machine.kernel(source, "k"), ints(), [8] * 40 + [16] * 40
+    kernel(64, 8, ints(), 0, partition=10).result()
+    machine.fail("full", after=70)
+    for row, width in enumerate(widths):
+        kernel(64, width, x, row, partition=10)
+    machine.wait()
+    assert machine.retired and np.array_equal(x[: 64 * 80], np.repeat(widths, 64))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_ctrl_c_at_any_call_of_a_wait_spoils_nothing(machine, fails):
+    """It strikes at one function's start after another, also while launches are being made again."""
+    x, fault = ints(), machine.fail("dies in a kernel", after=10**6)
+    for calls in range(0, 400 if fails else 80, 13 if fails else 1):
+        x[:], fault.dead, fault.left, machine.hardware[0].health.retired = calls, False, 0 if fails else 10**6, ""
+        left = iter(range(calls, -1, -1))
+        for _ in range(2):
+            machine.add(N, None, x, 1, partition=10)
+        try:
+            sys.setprofile(lambda _, event, __: event == "call" and next(left, 1) == 0 and raise_signal(SIGINT))  # noqa: B023
+            machine.wait()
+        except KeyboardInterrupt:
+            machine.wait()
+        finally:
+            sys.setprofile(None)
+        assert set(x) == {calls + 2} and x.flags.writeable
 
 
 def test_a_failed_task_fails_its_dependants_alone(machine):
@@ -125,7 +173,7 @@ def test_a_launch_that_a_device_refuses_retires_nothing(machine):
 
 def test_too_many_launches_to_make_again_fail_clearly(rt, monkeypatch):
     monkeypatch.setattr(routing, "TINY_S", 60)
-    monkeypatch.setattr(direct, "MOST_ENTRIES", 5)
+    monkeypatch.setattr(journal, "MOST_ENTRIES", 5)
     with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
         add = fresh.kernel(SOURCE, "add")
         add(N, None, x := fresh.array(ints()), 1, partition=10).result()

@@ -27,6 +27,8 @@ def test_the_schema_takes_the_bundled_jobs():
         {"kernels": []},
         {"version": 2},
         {"buffers": {"x": {"size": 3}}},
+        {"buffers": {"x": {"dtype": "unit8", "shape": 3}}},
+        {"buffers": {"x": {"dtype": "uint8"}}},
         {"params": {"n": [1]}},
         {"kernels": [{"repeat": 2, "kernels": [{"name": "k", "src": "k.cl", "args": []}]}]},
     ],
@@ -68,6 +70,17 @@ def test_every_kind_of_parameter(tandem, write, tmp_path):
         "init": "random",
     }
     assert tandem("run", job, "--set", "n=64").status == 0
+
+
+def test_halos_and_clamps(tandem, write):
+    source = """__kernel void k(__global const int *taps, __global const uchar4 *image, __global int *out, int n) {
+        int i = get_global_id(0);
+        out[i] = taps[i] + taps[i + 4] + image[min(i + 1, n - 1)].x;
+    }"""
+    path = write("k.cl", source)
+    assert "zeros" not in tandem("init", path).out
+    buffers = json.loads(path.with_suffix(".json").read_text())["buffers"]
+    assert [(each["shape"], "init" in each) for each in buffers.values()] == [(["n + 4"], 1), (["n", 4], 1), (["n"], 0)]
 
 
 def test_nothing_is_overwritten(tandem, write):

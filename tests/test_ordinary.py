@@ -77,3 +77,29 @@ def test_arrays_that_cannot_be_used_as_they_are(rt, x, y, words):
     with pytest.raises(InputError, match=words):
         rt.kernel(SOURCE, "twice")(N // 2, None, x, y, N // 2)
     assert np.array_equal(rt.array(x).numpy(), x)
+
+
+PADDED = """typedef struct { double mass; char tag; } Body;
+__kernel void tag(__global Body *p) { Body b = p[get_global_id(0)]; b.tag = 1; p[get_global_id(0)] = b; }"""
+FIELDS = [("mass", "f8"), ("tag", "i1")]
+
+
+def test_records_must_be_laid_out_as_in_c(rt):
+    tag, bodies = rt.kernel(PADDED, "tag"), np.zeros(N, np.dtype(FIELDS, align=True))
+    tag(N, None, bodies).wait()
+    assert set(bodies["tag"]) == {1}
+    for wrong in (np.dtype(FIELDS), np.dtype(FIELDS[::-1], align=True)):
+        with pytest.raises(InputError, match="Body has 16 bytes, with mass at 0, tag at 8; but"):
+            tag(N // 2, None, np.zeros(N, wrong))
+    with pytest.raises(InputError, match="out of bounds"):
+        tag(N, None, bodies[1:])
+
+
+def test_pixels_are_bytes_or_packed(rt):
+    invert = rt.kernel("__kernel void k(__global uchar4 *p) { p[get_global_id(0)] ^= (uchar4)(255); }", "k")
+    for pixels in (np.zeros((N, 4), np.uint8), np.zeros(N, np.uint32)):
+        invert(N, None, pixels).wait()
+        assert set(pixels.view(np.uint8).flat) == {255}
+    for dtype in ("f4", "i8"):
+        with pytest.raises(InputError, match="points to uchar4"):
+            invert(N, None, np.zeros((N, 4), dtype))

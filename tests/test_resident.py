@@ -13,6 +13,7 @@ import pytest
 
 from runtime import InputError, Runtime
 from runtime.api import routing
+from runtime.api.sweeps import Sweep
 from runtime.api.task import DirectTask
 from runtime.measure.costs import LaunchTiming, MeasuredLink
 from schedulers import WakeAt, spread
@@ -159,6 +160,17 @@ def test_direct_tasks_end_by_themselves_and_work_as_futures(add):
         if not a.flags.writeable:
             time.sleep(0.001)
     assert set(a) == {6}
+
+
+def test_a_sweep_whose_stream_closes_meanwhile(eft, add, monkeypatch):
+    """As another thread may close it, after the launch has been looked up."""
+    source = "__kernel void k(__global int *x, int row) { x[row * 8 + get_global_id(0)] += 1; }"
+    kernel, x, real = eft.kernel(source, "k"), np.zeros(800, np.int32), Sweep.is_clear
+    monkeypatch.setattr(Sweep, "is_clear", lambda *args: real(*args) and not eft.launcher.leave())
+    for row in range(100):
+        kernel(8, None, x, row)
+    eft.wait()
+    assert set(x) == {1}
 
 
 def test_an_index_sweep_is_right_and_is_stopped_at_the_edge(eft, add):

@@ -69,10 +69,11 @@ class Footprint:
         for site in self._sites:
             least, most = site.domain.box(site.offset)
             for access, const in site.members:
-                last = self._sizes[access.param] - access.width
-                for highest, suspect in ((True, most + const > last), (False, least + const < 0)):
-                    found = extreme_offset(site.domain, site.offset, highest) if suspect and access.full else None
-                    if found and (found[0] + const > last or found[1] + const < 0):
+                slack = 0 if access.full else access.width - 1  # the bytes that it may leave alone
+                first, last = -slack, self._sizes[access.param] - access.width + slack
+                for highest, suspect in ((True, most + const > last), (False, least + const < first)):
+                    found = extreme_offset(site.domain, site.offset, highest) if suspect else None
+                    if found and (found[0] + const > last or found[1] + const < first):
                         return Overrun(access, min(found[0] + const, found[1] + const, key=abs))
         return None
 
@@ -81,6 +82,11 @@ class Footprint:
         sites = (site for site in self._sites if not site.domain.is_opaque(site.offset))
         stops = (touch.box.stop for site in sites for touch in _touches(site) if touch.access.param == param)
         return max((stop for stop in stops if stop < _UNBOUNDED_BYTES), default=0)
+
+    def is_rough(self, param: int) -> bool:
+        """Whether `reach` leaves some of its accesses out."""
+        sites = (site for site in self._sites if site.domain.is_opaque(site.offset))
+        return any(access.param == param for site in sites for access, _ in site.members)
 
     def unbounded(self, param: int) -> list[Access]:
         """The accesses that only the buffer's size bounds, usually because their index is data."""

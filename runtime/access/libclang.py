@@ -138,7 +138,7 @@ class Types:
             return Type(name, "pointer", size, align, element=None if in_struct else self.of(source.get_pointee()))
         if kind == "EXTVECTOR":
             lane, count = self.of(source.element_type), source.element_count
-            return Type(f"{lane.name}{count}", "vector", size, align, lane.dtype, count, lane)
+            return Type(f"{lane.name.replace('unsigned ', 'u')}{count}", "vector", size, align, lane.dtype, count, lane)
         if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
             element = self.of(source.get_array_element_type(), in_struct)
             return Type(name, "array", size, align, count=max(source.get_array_size(), 0), element=element)

@@ -87,7 +87,7 @@ def _words(options: str | Sequence[str]) -> list[str]:
     if isinstance(options, str):
         return shlex.split(options)
     words = []
-    for entry in options or ():
+    for entry in map(str, options or ()):
         # Only an entry such as "-D N=4" is split: "my folder" is one word.
         words += shlex.split(entry) if re.match(r"-\S+\s+-|-[DI]\s", entry) else [entry]
     return words

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.access.summary import Param, Summary
+from runtime.access.summary import Param, Summary, Type
 from runtime.api.arrays import Array
 from runtime.api.scalars import describe, pack, packer
 from runtime.errors import InputError
@@ -78,17 +78,29 @@ def _check(param: Param, value: Any) -> Argument | Array:
         _check_image(param, value)
     elif not _suits(param, value.dtype):
         raise InputError(f"it points to {param.type.name}, but the array holds {value.dtype}")
+    elif value.dtype.names and param.type.fields:
+        _check_records(param.type, value.dtype)
     return value
 
 
 def _suits(param: Param, dtype: np.dtype[Any]) -> bool:
-    if param.type.kind not in ("number", "vector") or param.type.dtype[1] == "1":
+    if param.type.kind not in ("number", "vector") or param.type.size == 1:
         return True  # structs, void and bytes can be laid over anything
-    if dtype.names:
-        return dtype.itemsize == param.type.size
+    if dtype.names or (param.type.dtype[1] == "1" and dtype.kind in "iu" and dtype.itemsize > 1):
+        return dtype.itemsize == param.type.size  # one element for each vector, as for packed pixels
     size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
     wanted = "fc" if param.type.dtype[0] == "f" else "iu"
     return size == int(param.type.dtype[1]) and dtype.kind in wanted
+
+
+def _check_records(struct: Type, dtype: np.dtype[Any]) -> None:
+    offsets = {name: field[1] for name, field in (dtype.fields or {}).items()}
+    if dtype.itemsize != struct.size or any(offsets.get(name, at) != at for name, at, _ in struct.fields):
+        places = ", ".join(f"{name} at {at}" for name, at, _ in struct.fields)
+        own = ", ".join(f"{name} at {at}" for name, at in offsets.items())
+        raise InputError(
+            f"{struct.name} has {struct.size} bytes, with {places}; but the records have {dtype.itemsize}, with {own}"
+        )
 
 
 def _check_image(param: Param, array: NDArray[Any]) -> None:

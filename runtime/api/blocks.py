@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from runtime.access.grid import Grid
 from runtime.api.task import Failures, Task
 from runtime.devices.stream import Event
 from runtime.devices.timing import Stamps, phases, queued_ns, stamps
@@ -54,8 +55,7 @@ class Row(NamedTuple):
     """What all launches of a step have in common. It keeps no array alive."""
 
     kernel: str
-    offset: tuple[int, ...]
-    size: tuple[int, ...]
+    grid: Grid
     timing: LaunchTiming | None  # None if the launches differ in size
     pinned: bool
 
@@ -98,4 +98,6 @@ class Block:
             timed, start_s, end_s = {}, self.start_s + index * each_s, self.start_s + (index + 1) * each_s
         times = (start_s, self.end_s if last else end_s)
         moved = (self.bytes_in.get(index, 0), self.bytes_out * last)
-        return ChunkRecord(self.first_id + index, row.kernel, self.device, row.offset, row.size, *times, *moved, timed)
+        return ChunkRecord(
+            self.first_id + index, row.kernel, self.device, row.grid.offset, row.grid.size, *times, *moved, timed
+        )

@@ -117,6 +117,12 @@ class BoundJob:
             step.size, step.local, args, step.offset, step.partition, step.device, reference
         )
 
+    def check(self) -> None:
+        """Refuse what a run would refuse before its builds."""
+        for _, step in self.samples:
+            with located(step.place):
+                self._rt.launcher.check(self.request(step, self.arrays))
+
     def launch(self, step: Step, named: Mapping[str, object]) -> Task:
         args, offset = self.arguments(step, named), step.offset
         return self.kernel(step)(

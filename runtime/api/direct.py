@@ -17,7 +17,7 @@ from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
 from runtime.api.interrupts import Uninterrupted
-from runtime.api.journal import MOST_ENTRIES, Entry, Remake, make_again, remade
+from runtime.api.journal import Entry, Journal, Remake
 from runtime.api.lease import Lease, Lent, lent_by
 from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route
@@ -25,7 +25,6 @@ from runtime.api.task import DirectTask, Task
 from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.stream import Event, Step, Stream, Tokens, has_ended
-from runtime.errors import DataLost
 from runtime.plan.calls import DEFAULT
 
 if TYPE_CHECKING:
@@ -68,7 +67,6 @@ class Direct:
     ) -> None:
         """Tasks call `settle` to wait, and `hurry` to ask without waiting. `watch` is told of unfinished launches."""
         self._common, self._settle, self._hurry, self._watch = common, settle, hurry, watch
-        self._devices = devices
         self.known: dict[Hashable, Known] = {}
         self.stream: Stream | None = None
         self.block: Block | None = None  # None if every launch is done
@@ -82,9 +80,7 @@ class Direct:
         self._novel = False  # the stream has a launch that may never come again, so its buffers are better reused
         self._due_s = 0.0  # when the launches so far should have ended
         self._leader: Route | None = None  # of the episode's first launch
-        self._journal: list[Entry] = []  # the episode's launches, unless there have been too many
-        self._first_id = 0  # of the episode
-        self._args: dict[Step, Sequence[Any]] = {}  # that each was claimed with
+        self._journal = Journal(devices, common)
 
     @property
     def ahead_s(self) -> float:
@@ -100,41 +96,48 @@ class Direct:
         with Uninterrupted():
             if not self._lease.renew(known.lent, args):
                 return None
-            self._args[known.step] = args
+            self._journal.args[known.step] = args
             return self._launch(known, tokens)
 
     def reshaped(self, known: Known, tokens: Tokens, grid: Grid) -> Task | None:
         """A launch that has claimed its whole arrays, again with other sizes and indices."""
-        if self.budget <= 0 or not known.claimed:
+        if self.budget <= 0 or known.stream is not self.stream or not known.claimed:
             return None
-        if (grid.offset, grid.size) != known.row[1:3]:
-            known.row = known.row._replace(offset=grid.offset, size=grid.size)
+        if grid != known.row.grid:
+            known.row = known.row._replace(grid=grid)
         known.step.reshape(grid)
         return self._launch(known, tokens)
 
-    def _launch(self, known: Known, tokens: Tokens, problem: Exception | None = None) -> Task:
-        """With a `problem`, it has been tried already."""
-        common, stream, block = self._common, known.stream, self.block or self._open_block()
-        claims = None
+    def _launch(self, known: Known, tokens: Tokens) -> Task:
+        stream, block, claims = known.stream, self.block or self._open_block(), None
         try:
-            if problem:
-                raise problem
             if known.claimed and not (stream.timed or known.trying):
                 stream.launch(known.step, tokens)
             else:
                 claims = len(stream.undos)
-                problem = self._launch_slowly(known, tokens, block)
+                if problem := self._launch_slowly(known, tokens, block):
+                    return self._failed(known, tokens, problem, made=True)
         except Exception as error:
-            if task := self._refused((known, tokens, known.row), claims, error):
-                return task
-            problem = error
+            return self._failed(known, tokens, error, claims)
+        return self._count(known, tokens, block)
+
+    def _count(self, known: Known, tokens: Tokens, block: Block) -> Task:
         block.rows.append(known.row)
-        self._journal.append((known, tokens, known.row))
+        self._journal.entries.append((known, tokens, known.row))
         self.budget -= known.beats
-        common.next_id = (id := common.next_id) + 1
-        if problem:
-            self._abandon(problem)
+        self._common.next_id = (id := self._common.next_id) + 1
         return DirectTask(id, block)
+
+    def _failed(
+        self, known: Known, tokens: Tokens, error: Exception, claims: int | None = None, made: bool = False
+    ) -> Task:
+        assert self.block
+        with Uninterrupted():
+            if not made and (task := self._refused((known, tokens, known.row), claims, error)):
+                return task
+            task = self._count(known, tokens, self.block)
+            self._abandon(error)
+            return task
 
     def _launch_slowly(self, known: Known, tokens: Tokens, block: Block) -> Exception | None:
         """Raises if the launch was not made. Returns what went wrong after it was."""
@@ -180,7 +183,7 @@ class Direct:
             return start
         known: dict[int, Known | None] = {}
         rows, launch = (self.block or self._open_block()).rows, stream.launch
-        before, note, problem = len(rows), self._journal.append, None
+        before, note, problem = len(rows), self._journal.entries.append, None
         try:
             for position in range(start, len(tape)):
                 which, tokens = tape[position]
@@ -198,7 +201,7 @@ class Direct:
             self._common.next_id += len(rows) - before
         reached = start + len(rows) - before
         if problem and entry:
-            self._launch(entry, tape[reached][1], problem)
+            self._failed(entry, tape[reached][1], problem)
         return reached + bool(problem)
 
     def first(self, request: Request, route: Route, key: Hashable, tokens: Tokens, sweep: bool = False) -> Task:
@@ -212,8 +215,7 @@ class Direct:
             overlap = route.kernel_s > _WORTH_OVERLAP_S and shape.items < route.device.filling_items
             setting = DEFAULT if sweep else shape.tuning.settings[route.device.id]
             step = stream.step(launch, request.data, request.whole_claims if sweep else shape.claims, setting, overlap)
-            grid = launch.layout.grid
-            row = Row(request.name, grid.offset, grid.size, None if sweep else shape.timing, request.pinned)
+            row = Row(request.name, launch.layout.grid, None if sweep else shape.timing, request.pinned)
             known = Known(step, row, 1 + int(route.kernel_s / _BEAT_S), route, lent, stream, request.remake, key)
             breadcrumbs.leave("running", request.name, stream.device.id)
             self.known[key or known.step] = known
@@ -223,7 +225,7 @@ class Direct:
             self._seen.add(hash(key))
             if len(stream.steps) <= _FIRST_STEPS:
                 self._first_bytes = self._lease.nbytes
-        known.route, self._args[known.step] = route, request.launch.args
+        known.route, self._journal.args[known.step] = route, request.launch.args
         if not sweep and (tuner := request.shape.tuning.tuner(route.device.id, route.kernel_s)):
             known.tuner, known.trying = tuner, True
             tuner.earn(route.kernel_s)
@@ -248,7 +250,7 @@ class Direct:
         assert self.stream
         if not episode:
             episode = Episode(self._settle, self._hurry, self._common.failures)
-            self._journal, self._first_id = [], self._common.next_id
+            self._journal.begin()
         self.block = Block(episode, self.stream.device.id, self._common.next_id, time.perf_counter())
         self._watch()
         return self.block
@@ -263,8 +265,7 @@ class Direct:
                 self._land_previous()
                 self._previous = block, markers
                 self._open_block(block.episode)
-                if len(self._journal) > MOST_ENTRIES:
-                    self._journal = []
+                self._journal.trim()
             if stream.timed and not self.always_timed and kernel_s < TINY_S and self._block_beats >= _TIMED_BLOCK:
                 stream.stop_timing()
         except Exception as error:
@@ -311,10 +312,10 @@ class Direct:
 
     def alone(self) -> tuple[Known, Tokens, Sequence[Any], float] | None:
         """The episode's launch, with its arguments and its start, if it has only one."""
-        if not (self.block and self._common.next_id == self._first_id + 1 == self.block.first_id + 1):
+        if not (self.block and len(self._journal.entries) == 1 and self._journal.is_complete):
             return None
-        known, tokens, _ = self._journal[0]
-        return known, tokens, self._args[known.step], self.block.start_s
+        known, tokens, _ = self._journal.entries[0]
+        return known, tokens, self._journal.args[known.step], self.block.start_s
 
     def markers(self) -> list[Event]:
         with contextlib.suppress(*DEVICE_ERRORS):  # settling reports it
@@ -323,20 +324,26 @@ class Direct:
 
     def settle(self, closing: bool = False) -> None:
         """Wait for every launch."""
-        stream, block = self.stream, self.block
-        if not stream or not (block or closing):
-            return
+        if self.stream and (self.block or closing):
+            with Uninterrupted():
+                self._finish(self.stream, self.block, closing)
+
+    def _finish(self, stream: Stream, block: Block | None, closing: bool) -> None:
         if block:
             try:
+                self._land_previous()
                 reads, block.bytes_out = stream.finish_at_home()
-                if block.events:
-                    block.events[-1]["read"] = reads
-                if self._previous:
-                    self._land_previous()
-                self._record(block)
             except Exception as error:
                 self._abandon(error)
                 return
+            if block.events:
+                block.events[-1]["read"] = reads
+            try:
+                self._record(block)
+            except DEVICE_ERRORS as error:  # only the timings are lost
+                stream.device.health.note(error)
+                block.events, closing = [], True
+                self._record(block)
         steps = len(stream.steps)
         if (
             closing
@@ -349,7 +356,7 @@ class Direct:
             for known in self.known.values():
                 if known.claimed and (known.lent or everyone):
                     known.claimed = False
-                    del self._args[known.step]
+                    del self._journal.args[known.step]
             self.era = object()
             stream.forget_claims()
         self._settled_steps = steps
@@ -366,56 +373,40 @@ class Direct:
 
     def _release(self) -> None:
         lease, self._lease = self._lease, Lease(self._common.registry)
-        self.stream, self.era, self._novel, self._args, self._journal = None, object(), False, {}, []
+        self.stream, self.era, self._novel = None, object(), False
+        self._journal.entries, self._journal.args = [], {}
         self.known.clear()
         lease.release()
 
-    @property
-    def _has_journal(self) -> bool:
-        return len(self._journal) == self._common.next_id - self._first_id
-
     def _refused(self, entry: Entry, claims: int | None, error: Exception) -> Task | None:
         """The launch was not made; the stream had so many `claims` before it. None if all are better done again."""
-        known, common, stream = entry[0], self._common, entry[0].stream
+        known, common, stream, journal = entry[0], self._common, entry[0].stream, self._journal
         stream.device.health.note(error)
         maybe_begun = len(getattr(known.step, "ranges", ())) > 1
-        if maybe_begun or (stream.device.health.retired and self._has_journal and stream.can_start_over):
+        if maybe_begun or (stream.device.health.retired and journal.is_complete and stream.can_start_over):
             return None
         try:
             stream.finish()
         except DEVICE_ERRORS:
             return None
-        request = remade(entry, self._args[known.step], common)
+        request = journal.remade(entry)
         try:
             stream.take_back(len(stream.undos) if claims is None else claims, error)
             self.close()
             stream.leave()
             task, common.next_id = Task(common.next_id, common.failures), common.next_id + 1
-            task.records, problem = make_again(request, task.id, common, self._devices, stream.device, error)
+            task.records, problem = journal.make_again(request, task.id, stream.device, error)
             task.conclude(problem)
             return task
         finally:
             common.registry.release(request)
 
     def _abandon(self, error: Exception) -> None:
-        """The device failed, and there is no telling in which launch."""
-        stream, block, common, problem = self.stream, self.block, self._common, None
-        assert stream
-        stream.device.health.note(error)
-        written, self._previous = stream.abandon(error) if block else [], None
-        stream.leave()
-        if block and self._has_journal:
-            for id, entry in enumerate(self._journal, self._first_id):
-                request = remade(entry, self._args[entry[0].step], common)
-                block.episode.redone[id] = make_again(request, id, common, self._devices, stream.device, error)
-                common.registry.release(request)
-        elif block:
-            names = " and ".join(sorted({known.row.kernel for known in self.known.values()}))
-            problem = DataLost(f"{stream.device.id} failed amid too many launches of {names} to make again: {error}")
-            common.failures.add(problem)
-            for datum in written:
-                common.spoil(datum, problem)
-                datum.lose(datum.everything, problem)
+        """The device has failed."""
+        assert self.stream
+        self.stream.device.health.note(error)
+        self._previous = None
+        problem = self._journal.start_over(self.stream, self.block.episode, error) if self.block else None
         self._release()
         self._conclude(problem)
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -139,7 +139,8 @@ class Dispatcher:
 
     def drain(self) -> None:
         while self._futures and (tasks := [task for task in self._futures.copy().values() if not task.done()]):
-            wait(tasks)
+            for task in reversed(tasks):
+                Future.exception(task)
 
     def cancel(self) -> None:
         """The chunks that have started still end. No other will."""

@@ -34,6 +34,10 @@ def make_grid(summary: Summary, size: Sizes, local: Sizes | None, offset: Sizes 
 
 
 def _dimensions(what: str, given: Any, least: int, count: int | None = None) -> tuple[int, ...]:
+    if type(given) is not tuple and getattr(given, "size", 0) > 3:
+        raise InputError(
+            f"the {what} is an array; a call takes the global size, the local size or None, then arguments"
+        )
     try:
         values = tuple(map(operator.index, given if type(given) is tuple or isinstance(given, Iterable) else (given,)))
     except TypeError:

@@ -120,6 +120,7 @@ class Habits:
         device, common, summary = habit.immediate.device, self._common, habit.route.shape.layout.summary
         device.health.note(cause)
         self._end(habit)
+        self._direct.close()
         if not habit.immediate.torn:
             return None
         names = " and ".join(summary.params[index].name for index in sorted(summary.written))

@@ -98,7 +98,7 @@ def run_job(
     if not save and any(map(saved_buffers, job.steps)):
         result.notes.append("the loops saved nothing, because there is no --out")
     if verify:
-        with result.timing("verify"), located(job.path):
+        with result.timing("verify"), located(job.place):
             expected = _reference(rt, bound, job, seed)
             outputs = result.outputs.items()
             result.comparisons = [compare(bound.buffers[name], array, expected[name]) for name, array in outputs]
@@ -115,7 +115,7 @@ def _attempt(
     timed: bool,
     result: JobResult,
 ) -> BoundJob:
-    with located(job.path):
+    with located(job.place):
         with result.timing("analysis"):
             bound = BoundJob(rt, with_tuned_defines(rt, job), copies=2 if verify else 1)
             run = _Run(rt, bound, save)

@@ -247,13 +247,13 @@ class Kernel:
         shape, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
         launch = Launch(self._source, shape.layout, tuple(args), addresses, alignments, images, reference)
         pin = device and str(device).lower()
-        remake = partial(self._remake, grid.local, pin)
+        remake = partial(self._remake, pin)
         return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting, remake, repeatable=repeatable)
 
-    def _remake(self, local: Sizes | None, pin: str | None, row: Row, tokens: Tokens, args: Sequence[Any]) -> Request:
+    def _remake(self, pin: str | None, row: Row, tokens: Tokens, args: Sequence[Any]) -> Request:
         """A direct launch, with the values that it had then."""
         given = [Packed(token) if type(token) is bytes else arg for token, arg in zip(tokens, args, strict=True)]
-        return self.request(row.size, local, given, row.offset, None, pin)
+        return self.request(row.grid.size, row.grid.local, given, row.grid.offset, None, pin)
 
     def _place(
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool

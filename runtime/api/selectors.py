@@ -60,6 +60,8 @@ def lanes_of(selector: Selector) -> int:
 def find(name: str) -> object:
     if name in BUNDLED:
         return BUNDLED[name]
+    if name.endswith(".py"):
+        raise InputError(f"name the selector in that file too, as in {name}:select")
     where, _, attribute = name.rpartition(":")
     if not where:
         plugins = importlib.metadata.entry_points(group=ENTRY_POINTS)

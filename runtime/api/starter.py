@@ -18,9 +18,10 @@ from runtime.errors import InputError
 from runtime.job.schema import VERSION
 
 _N = {1: 1024, 2: 256, 3: 32}  # by dimensions
+_HUGE = 1 << 26  # bytes; only an index that is data reaches further
 _LOCAL = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
 
-Extent = tuple[int, int]  # a power of n, and its factor
+Extent = tuple[int, int, int]  # a power of n, its factor, and what is added
 
 
 def starting_job(
@@ -52,8 +53,11 @@ def starting_job(
                 while name == "n" or buffers.get(name, {"dtype": dtype})["dtype"] != dtype:
                     name += "_"
                 extent = _extent(small.reach(index), large.reach(index), n, np.dtype(dtype).itemsize)
-                extent = max(extent, (dims, param.type.size // np.dtype(dtype).itemsize)) if gathers else extent
-                extents[name] = max(extents.get(name, extent), extent, key=lambda each: each[1] * n ** each[0])
+                if gathers or small.is_rough(index):
+                    extent = max(extent, (dims, max(1, param.type.size // np.dtype(dtype).itemsize), 0))
+                extents[name] = max(
+                    extents.get(name, extent), extent, key=lambda each: each[1] * n ** each[0] + each[2]
+                )
                 read = not summary.understood or any(a.param == index and a.kind == "read" for a in summary.accesses)
                 # Random integers might be indices, and a wrong one can crash the run.
                 init = (
@@ -61,7 +65,8 @@ def starting_job(
                 )
                 buffers.setdefault(name, {"dtype": dtype, "shape": None} | init)["shape"] = _shape(param, extents[name])
                 args[param.name] = name
-        remarks += [f"{summary.name} may index by its data, so its integer buffers start as zeros"] * gathers
+        if gathers and any(param.kind == "global" and param.type.dtype[:1] in "iu" for param in summary.params):
+            remarks.append(f"{summary.name} may index by its data, so its integer buffers start as zeros")
         entry = {"name": summary.name, "src": src, "global": ["n"] * dims, "local": local, "defines": defines}
         entries.append({key: value for key, value in (entry | {"options": options}).items() if value} | {"args": args})
     return {"version": VERSION, "params": {"n": n}, "buffers": buffers, "kernels": entries}, remarks
@@ -87,7 +92,7 @@ def _footprint(summary: Summary, grid: Grid) -> Footprint:
     scalars = {
         i: pack(kind := summary.params[i].type, _value(kind, True, grid.size[0])) for i in summary.shaping_params()
     }
-    return Footprint(summary, grid, scalars, dict.fromkeys(range(len(summary.params)), 1))
+    return Footprint(summary, grid, scalars, dict.fromkeys(range(len(summary.params)), _HUGE))
 
 
 def _dtype(param: Param) -> str:
@@ -99,12 +104,16 @@ def _dtype(param: Param) -> str:
 def _extent(small: int, large: int, n: int, itemsize: int) -> Extent:
     """From the bytes reached at n, and at twice that."""
     power = round(math.log2(large / small)) if small and large else 1
+    if power == 1 and large - small == n * itemsize:
+        return 1, 1, max(0, -(-small // itemsize) - n)
     least = max(-(-nbytes // (itemsize * each**power)) for nbytes, each in ((small, n), (large, 2 * n)))
-    return power, max(1, least)
+    return power, max(1, least), 0
 
 
 def _shape(param: Param, extent: Extent) -> list[object]:
     if param.kind == "image":
         return [*["n"] * (3 if "3d" in param.type.name else 2), 4]
-    power, factor = extent
+    power, factor, more = extent
+    if more:
+        return [f"n + {more}"]
     return [*["n"] * power, *([factor] if factor > 1 or not power else [])]

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime.engine.history import KEPT_RECORDS, ChunkRecord
@@ -60,6 +61,13 @@ class Failures:
         return unseen
 
 
+class _Condition(threading.Condition):
+    """Its `with` runs no Python, where Ctrl-C could strike and leave the lock held for good."""
+
+    __enter__: Any = property(attrgetter("_lock.__enter__"))
+    __exit__: Any = property(attrgetter("_lock.__exit__"))
+
+
 class Task(Future[None]):
     """One launch. `result()` returns when its arrays hold the result, and raises if it failed."""
 
@@ -68,6 +76,7 @@ class Task(Future[None]):
 
     def __init__(self, id: int, failures: Failures) -> None:
         super().__init__()
+        self._condition = _Condition()
         self.set_running_or_notify_cancel()  # it cannot be cancelled
         self.id, self._failures = id, failures
         self.records: list[ChunkRecord] = []
@@ -92,6 +101,9 @@ class Task(Future[None]):
     def result(self, timeout: float | None = None) -> None:
         if error := self.exception(timeout):
             self._failures.raise_seen(error)
+
+    def wait(self) -> None:
+        self.result()
 
     def add_done_callback(self, fn: Callable[[Future[None]], object]) -> None:
         """It runs in a thread that no task depends on, so it may launch and wait."""

@@ -32,7 +32,10 @@ def execute(args: argparse.Namespace) -> int:
     folders = [word for each in args.include for word in ("-I", os.path.relpath(each, args.source.parent))]
     with Runtime() as rt:
         src = os.path.relpath(args.source.resolve(), target.resolve().parent)
-        job, remarks = starting_job(rt, args.source, src, args.kernel, defines, folders)
+        try:
+            job, remarks = starting_job(rt, args.source, src, args.kernel, defines, folders)
+        except InputError as error:
+            raise InputError(f"{error}\nGive any macros that it needs with -D, and folders with -I.") from None
     options.make_folder(target.parent, str(target))
     with replacing(target) as file:
         file.write(_laid_out(job).encode())

@@ -52,7 +52,8 @@ def make_folder(folder: Path, purpose: str) -> None:
         raise InputError(f"{purpose}: the folder {folder} cannot be written")
 
 
-def check_out(folder: Path, job: "Job", others: Sequence[Path] = ()) -> None:
+def check_out(folder: Path, job: "Job", others: Sequence[Path] = (), within: Path | None = None) -> None:
+    """It makes the folder, or only the one that it is `within`."""
     from runtime.job.loops import saved_buffers
 
     inputs = {path.resolve() for path in (*job.files, *others)}
@@ -63,7 +64,7 @@ def check_out(folder: Path, job: "Job", others: Sequence[Path] = ()) -> None:
     for path in inputs:
         if path.parent == folder.resolve() and path.stem.rpartition("@")[0] in saved:
             raise InputError(f"--out {folder} could overwrite the input file {path}; choose another folder")
-    make_folder(folder, "--out")
+    make_folder(within or folder, "--out")
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:

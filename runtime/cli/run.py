@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from runtime.cli import options, outputs, supervisor
-from runtime.errors import InputError
+from runtime.errors import InputError, located
 from runtime.files import replacing, to_json
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 class _Point(NamedTuple):
-    params: dict[str, str]
+    params: dict[str, object]
     job: "Job"
     folder: Path | None  # for its outputs
 
@@ -73,7 +73,7 @@ def execute(args: argparse.Namespace) -> int:
         from runtime.report import dumps
 
     setup, swept = options.read_setup(args), sweep_points((name, options.listed(text)) for name, text in args.sweep)
-    points = [_Point(each, setup.job(each), args.out and args.out / _label(each)) for each in swept]
+    points = [_Point(each, setup.at(each), args.out and args.out / _label(each)) for each in swept]
     if args.out and len({point.folder for point in points}) < len(points):
         raise InputError("--sweep: two of the points would write to the same folder")
     outputs.check_outputs(outputs.report_paths(args), points[0].job.files)
@@ -81,14 +81,12 @@ def execute(args: argparse.Namespace) -> int:
         options.make_folder(dumps.FOLDER, "--profile")
     for point in points:
         if point.folder:
-            options.check_out(point.folder, point.job)
+            options.check_out(point.folder, point.job, within=args.out)
     sys.path.append(os.getcwd())  # so that `tandem` finds a selector's module as `python -m` does
     chosen = {"select": args.select or DEFAULT, "select_options": options.selector_options(args)}
     chosen |= {**setup.options, "reproducible": args.reproducible}
     with outputs.stdout_to_stderr() if args.json else contextlib.nullcontext(1) as stdout:
-        summary = (
-            _on_cluster(args, points, chosen, start_s) if args.cluster else _here(args, points, chosen, start_s, stdout)
-        )
+        summary = (_on_cluster if args.cluster else _here)(args, points, chosen, start_s, stdout)
     _publish(args, summary, sys.stdout)
     for each in (each for each in summary.verification or () if not each["passed"]):
         where = f" with {_label(summary.parts[each['part']].params)}" if args.sweep else ""
@@ -97,7 +95,7 @@ def execute(args: argparse.Namespace) -> int:
     return 1 if summary.verified is False else 0
 
 
-def _label(params: Mapping[str, str]) -> str:
+def _label(params: Mapping[str, object]) -> str:
     return ",".join(re.sub(r"[^\w.=+-]", "_", f"{name}={value}") for name, value in params.items())
 
 
@@ -106,6 +104,7 @@ def _is_measured(args: argparse.Namespace) -> bool:
 
 
 def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float, stdout: int) -> "Run":
+    from runtime.api.bound_job import BoundJob
     from runtime.api.jobs import JobResult, run_job
     from runtime.api.runtime import Runtime
     from runtime.cli.progress import show_progress
@@ -126,10 +125,12 @@ def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any]
             result.seconds.setdefault("makespan", time.perf_counter() - result.start_s)
             result.gather_history()
             runs.append(summarise(rt, points[len(runs)].job, result))
-        (summary := joined()).error = error
-        _publish(args, summary, os.fdopen(stdout, "w", closefd=False))
+        _publish_late(args, joined(), error, stdout)
 
     with Runtime(**chosen) as rt:
+        for point in points if args.sweep else ():
+            with located(point.job.place):
+                BoundJob(rt, point.job, copies=1 + args.verify).check()
         startup_s, result = time.perf_counter() - start_s, JobResult()
         supervisor.last_words[:] = [cut_short]
         for _, job, folder in points:
@@ -143,18 +144,28 @@ def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any]
     return joined()
 
 
-def _on_cluster(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float) -> "Run":
+def _on_cluster(
+    args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float, stdout: int
+) -> "Run":
     from runtime.cluster.client import Cluster
     from runtime.cluster.worker import Wishes
 
-    wishes = Wishes(args.seed, args.verify, _is_measured(args), args.explain, saves=bool(args.out))
+    wishes = Wishes(args.seed, args.verify, _is_measured(args), args.explain, bool(args.out), args.timeout)
     with Cluster(args.cluster, **chosen) as cluster:
         startup_s, (params, jobs, folders) = time.perf_counter() - start_s, zip(*points, strict=True)
-        summary = cluster.spread(
-            jobs, params, wishes, lambda n, arrays: _save(folders[n], arrays) if args.out else None
-        )
+        spread = cluster.spread(jobs, params, wishes)
+        supervisor.witnesses[:] = [spread.unfinished]
+        supervisor.last_words[:] = [lambda error: _publish_late(args, spread.summary(), error, stdout)]
+        summary = spread.run(lambda number, arrays: _save(folders[number], arrays) if args.out else None)
+    supervisor.last_words.clear()
     summary.startup_s = startup_s
     return summary
+
+
+def _publish_late(args: argparse.Namespace, summary: "Run", error: str, stdout: int) -> None:
+    """While the run itself may still have standard output turned aside."""
+    summary.error = error
+    _publish(args, summary, os.fdopen(stdout, "w", closefd=False))
 
 
 def _publish(args: argparse.Namespace, summary: "Run", stdout: TextIO) -> None:

@@ -20,6 +20,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
 _SETTLING_S = 0.1  # for the kernels that ended just before a crash to be recorded
 _ANSWER_S, _REPORT_S = 1, 30  # that the child gets to begin its last words, and to end them
 
+witnesses: list[Callable[[], list[str]]] = []  # name kernels that may be running outside this process
 last_words: list[Callable[[str], None]] = []  # are given the error, while the command may be anywhere
 
 
@@ -117,10 +118,10 @@ def _await_order(orders: int, answer: int, timeout_s: float | None) -> None:
     try:
         (number,) = os.read(orders, 1)  # there is none if the parent has been killed
         time.sleep(_SETTLING_S)
-        running = []
+        running = [name for witness in witnesses for name in witness()]
         if lifetime := sys.modules.get("runtime.api.lifetime"):
             with contextlib.suppress(Exception):
-                running = [name for launcher in lifetime.launchers for name in launcher.salvage()]
+                running += [name for launcher in lifetime.launchers for name in launcher.salvage()]
         message = _tell(_cause(number, timeout_s), running)
         os.write(answer, b".")
         for speak in last_words:

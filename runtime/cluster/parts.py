@@ -31,11 +31,13 @@ def with_sources(job: Job) -> Job:
     """Each step gets the text of its source, includes and all. Tunable defines keep their defaults."""
     sources, read = dict[str, Flattened](), dict[object, Flattened]()
     for _, step in job_samples(job.steps):
-        with located(job.path), located(step.place):
+        with located(job.place), located(step.place):
             if (key := (step.source, step.options, repr(step.defines))) not in read:
                 read[key] = flattened(step.source, step.defines, step.options)
             sources.setdefault(step.entry, read[key])
-    return with_steps(job, lambda step: replace(step, source=sources[step.entry], tunable={}, variant=None))
+    return with_steps(
+        job, lambda step: replace(step, source=sources.get(step.entry, step.source), tunable={}, variant=None)
+    )
 
 
 def cut(job: Job, survey: Survey) -> list[Part]:

@@ -31,6 +31,7 @@ class Wishes(NamedTuple):
     measured: bool = False
     explained: bool = False
     saves: bool = True
+    timeout_s: float | None = None
 
 
 class Done(NamedTuple):
@@ -60,6 +61,18 @@ def _runtime(options: bytes) -> Iterator[Runtime]:
             raise type(error)(str(error)) from None  # a driver's error, as its cause, would not survive the journey
 
 
+@contextmanager
+def _ending_within(seconds: float | None) -> Iterator[None]:
+    """Only the end of the process stops a kernel, and until then no other part could run. A nanny starts another."""
+    timer = threading.Timer(seconds or 0, os._exit, [1])
+    if seconds:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def survey(pickled: bytes, options: bytes) -> list[Survey]:
     """Of some jobs. It also refuses bad input, before any part has run."""
     with _runtime(options) as rt:
@@ -67,13 +80,11 @@ def survey(pickled: bytes, options: bytes) -> list[Survey]:
 
 
 def _survey(rt: Runtime, job: Job) -> Survey:
-    with located(job.path):
-        bound = BoundJob(rt, job, copies=0)
+    with located(job.place):
+        (bound := BoundJob(rt, job, copies=0)).check()
         written = [set[str]().union(*swaps(entry)) for entry in job.steps]
         used = [names | saved_buffers(entry) for names, entry in zip(written, job.steps, strict=True)]
         for entry, step in bound.samples:
-            with located(step.place):
-                rt.launcher.check(bound.request(step, bound.arrays))
             used[entry].update(bound.named(step).values())
             written[entry] |= bound.written(step) | saved_buffers(job.steps[entry])
         return Survey(bound.buffers, used, written, bound.follows, bound.outputs, bound.notes)
@@ -85,7 +96,7 @@ def run(pickled: bytes, contents: Arrays, options: bytes, wishes: Wishes) -> Don
     filled = {name: replace(part.job.buffers[name], contents=Fill("value", array)) for name, array in contents.items()}
     job, saved = replace(part.job, buffers={**part.job.buffers, **filled}), Arrays()
     worker = get_worker()
-    with _runtime(options) as rt:
+    with _runtime(options) as rt, _ending_within(wishes.timeout_s):
         clock_s = (began_s := time.time() + worker.scheduler_delay) - time.perf_counter()
         if part.shared:
             bound = BoundJob(rt, job, copies=0)

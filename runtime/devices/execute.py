@@ -28,7 +28,7 @@ from runtime.plan.calls import Setting, plan_call
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Layout
 from runtime.plan.moves import Mode, Move
-from runtime.plan.stages import Piece, Stage, plan_stages
+from runtime.plan.stages import DIRECT_BYTES, Piece, Stage, plan_stages
 from runtime.plan.validity import merged, shared
 
 
@@ -239,9 +239,7 @@ class Attempt:
             if error := self.error or (resources.failed and resources.failed[0].error):
                 raise error  # its kernel may have read what the failed one should have made
             flight.events["kernel"][-1].wait()
-            flight.reached_host.update([block.storage for block in flight.downloads])
-            events, flight.emptying = resources.receiver.receive(resources.down, flight.buffers, flight.downloads)
-            reads += events
+            self._download(flight)
             for index, array in self._launch.images.items():
                 if self._launch.layout.summary.writes(index):
                     flight.reached_host.add(len(self._order.data))
@@ -255,6 +253,21 @@ class Attempt:
         self._release(flight)
         if not flight.emptying:
             flight.record = self._record(flight)
+
+    def _download(self, flight: _Flight) -> None:
+        resources, blocks, claims = self._resources, flight.downloads, self._launch.layout.claims(flight.piece.chunk)
+        small = not any(each.staged for each in blocks) and flight.bytes_out <= DIRECT_BYTES
+        if small and any(claims[each.storage].needed for each in blocks):
+            reads = [(resources.down, flight.buffers[each.storage], each) for each in blocks]
+            events, complete = resources.receiver.set_aside(reads)
+            for event in events:
+                event.wait()
+            flight.reached_host.update([each.storage for each in blocks])
+            complete()
+        else:
+            flight.reached_host.update([each.storage for each in blocks])
+            events, flight.emptying = resources.receiver.receive(resources.down, flight.buffers, blocks)
+        flight.events["read"] += events
 
     def _release(self, flight: _Flight) -> None:
         while flight.pooled:

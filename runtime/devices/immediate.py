@@ -132,7 +132,7 @@ class Immediate:
             nbytes += each.nbytes
         if nbytes > BOUNCED_BYTES or self._nbytes > _MOST_BOUNCE:
             return False
-        self._bounce = pinned.bounce(self._nbytes)
+        self._bounce = self._resources.staging.bounce(self._nbytes)
         return True
 
     def _find_buffers(self) -> bool:

@@ -57,13 +57,6 @@ class PinnedMemory:
         self._locked: dict[int, tuple[int, weakref.finalize[Any, Any]]] = {}
         self._locking = threading.Lock()
         self.sightings = Sightings()
-        self._bounce = np.empty(0, np.uint8)
-
-    def bounce(self, nbytes: int) -> NDArray[np.uint8]:
-        """At least so many bytes, for one user at a time."""
-        if len(self._bounce) < nbytes:
-            self._bounce = self.allocate(1 << max(20, (nbytes - 1).bit_length()))
-        return self._bounce
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         """It lives as long as any array that views it."""

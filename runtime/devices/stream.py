@@ -15,10 +15,12 @@ from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.residence import Datum, Undo, boxes, fill_with_zeros, make_room, upload
 from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import busy_s
+from runtime.devices.transfers import Read
 from runtime.plan.calls import NdRange, Setting, nd_range, nd_ranges, plan_call
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim
 from runtime.plan.moves import allocation
+from runtime.plan.stages import DIRECT_BYTES
 from runtime.plan.validity import HOME, Ranges, length
 
 Event: TypeAlias = cl.Event
@@ -259,14 +261,24 @@ class Stream:
     def finish_at_home(self) -> tuple[list[Event], int]:
         """Finish, with the results that are due in host memory. Returns the downloads, and their bytes."""
         resources, events, jobs, arriving, nbytes = self._resources, list[Event](), [], [], 0
+        inputs, aside, finished = {undo.datum for undo in self.undos if undo.missing}, list[Read](), False
         for datum in self._claimed:
             if datum.homeward and (away := datum.valid.missing(HOME, datum.valid.places.get(resources.id, ()))):
                 queue, buffer = self._queues[min(self._lanes[datum])], datum.mirrors[resources.id].buffer
                 nbytes += (size := length(away))
-                if not events and any(undo.datum is datum and undo.missing for undo in self.undos):
-                    self.finish()  # it replaces an input, which a failed kernel would need again
+                arriving.append((datum, away))
+                staged = datum.is_staged(resources, size)
+                if datum in inputs:  # which would be needed again if the device failed
+                    if nbytes <= DIRECT_BYTES and not (staged or resources.pinned.holds(datum.owner)):
+                        aside += [
+                            (queue, buffer, b) for b in resources.staging.blocks(0, 0, datum.host, boxes(away), False)
+                        ]
+                        continue
+                    if not finished:
+                        self.finish()
+                        finished = True
                 self._torn[datum] = away
-                if datum.is_staged(resources, size):
+                if staged:
                     blocks = resources.staging.blocks(0, 0, datum.host, boxes(away), staged=True)
                     reads, emptying = resources.receiver.receive(queue, {0: buffer}, blocks)
                     jobs += emptying
@@ -274,14 +286,16 @@ class Stream:
                     reads = enqueue_ranges(queue, buffer, datum.host, away, upload=False)
                 self._copies.append((datum, reads))
                 events += reads
-                arriving.append((datum, away))
+        reads, complete = resources.receiver.set_aside(aside) if aside else ([], None)
         self.finish()
         for job in jobs:
             job.wait()
+        if complete:
+            complete()
         for datum, away in arriving:
             datum.valid.copied(HOME, away)
         self.undos, self._torn = [], {}
-        return events, nbytes
+        return events + reads, nbytes
 
     def forget_claims(self) -> None:
         """Once it is finished. Each step whose results go home must claim again before it is launched."""
@@ -298,17 +312,20 @@ class Stream:
         undos, self.undos = self.undos[claims:], self.undos[:claims]
         roll_back(self._resources, undos, cause)
 
-    def abandon(self, cause: BaseException) -> list[Datum]:
-        """There is no telling which launches have run. Returns the arrays that they may have written."""
+    @property
+    def written(self) -> list[Datum]:
+        return list(self._written)
+
+    def abandon(self, written: Sequence[Datum], cause: BaseException) -> None:
+        """There is no telling which of the launches that write these arrays have run."""
         for undo in self.undos:
             undo.launched = True
-        for datum in self._written:
+        for datum in written:
             # A launch may have written it under an earlier claim, which cannot be taken back.
             self.undos.insert(0, Undo(datum, (), (), missing=datum.everything))
             torn = datum.everything if self.device.in_place else self._torn.get(datum, ())
             self.undos.append(Undo(datum, torn, (), launched=True, torn=torn))
         self.take_back(0, cause)
-        return list(self._written)
 
     def leave(self) -> None:
         if self.device.health.retired:

@@ -7,7 +7,7 @@ works on others. Only one thread for each direction calls the driver, which is s
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from operator import setitem
@@ -41,6 +41,9 @@ class Block(NamedTuple):
     handler: Handler | None
 
 
+Read = tuple[cl.CommandQueue, cl.Buffer, Block]
+
+
 class Staging:
     """A device's slots and crew, made when a copy first needs them."""
 
@@ -52,6 +55,13 @@ class Staging:
         )
         self.nbytes = 0
         self.rings: list[Bytes] = []  # up, down
+        self._bounce = np.empty(0, np.uint8)
+
+    def bounce(self, nbytes: int) -> Bytes:
+        """At least so many page-locked bytes, for copies that the caller makes itself. For one at a time."""
+        if len(self._bounce) < nbytes:
+            self._bounce = self._pinned.allocate(1 << max(16, (nbytes - 1).bit_length()))
+        return self._bounce
 
     def warm(self) -> None:
         """Takes tens of milliseconds."""
@@ -153,6 +163,20 @@ class Receiver:
             except BaseException:
                 self.reset()
                 raise
+
+    def set_aside(self, reads: Sequence[Read]) -> tuple[list[cl.Event], Callable[[], None]]:
+        """Downloads that leave the arrays alone, in case the device fails meanwhile. The result completes them."""
+        spare, events, copies = self._staging.bounce(sum([block.box.nbytes for _, _, block in reads])), [], []
+        for queue, buffer, block in reads:
+            slot, spare = spare[: block.box.nbytes], spare[block.box.nbytes :]
+            events += _enqueue(queue, buffer, block, slot, upload=False)
+            copies.append((view(block.host, block.box), view(slot, packed(block.box))))
+
+        def complete() -> None:
+            for target, source in copies:
+                target[...] = source
+
+        return events, complete
 
     def _through_slots(
         self, queue: cl.CommandQueue, buffers: dict[int, cl.Buffer], blocks: list[Block], events: list[cl.Event]

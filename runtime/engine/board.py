@@ -199,7 +199,9 @@ class Board(ReadyTasks):
     def _checked(self, placement: Placement) -> Node:
         task, start, stop, device = placement.task, placement.start, placement.stop, placement.device
         if not isinstance(task, Task) or device not in self.devices:
-            raise BadPlacement(f"returned {placement!r}, which does not hold one of the view's tasks and devices")
+            raise BadPlacement(
+                f"returned {placement!r}, which must hold the view's own task and device objects, not ids"
+            )
         what = f"placed groups {start} to {stop} of task {task.id} ({task.name})"
         if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= task.groups):
             raise BadPlacement(f"{what}, which is not a range within its {task.groups} group(s)")

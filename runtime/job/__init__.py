@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runtime.errors import located
+from runtime.errors import InputError, located
 from runtime.files import read_text
 from runtime.job import native, pyschedcl
 from runtime.job.decoding import MOST_BYTES, check_depth, decode_json
@@ -14,6 +14,8 @@ def load_job(path: Path, settings: Mapping[str, str] | None = None, search: Sequ
     """A Tandem job, a PySchedCL spec or graph, or a `.task` list. `settings` override params."""
     text = read_text(path, most_bytes=MOST_BYTES)
     with located(path):
+        if path.suffix.lower() == ".cl":
+            raise InputError("this is a source, not a job; `tandem init` writes a job for it")
         if path.suffix.lower() == ".task":
             return pyschedcl.read_task_list(path, text, settings or {}, search)
         document = decode_json(text)

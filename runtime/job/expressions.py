@@ -67,7 +67,9 @@ def evaluate_all(
                 result = value
             case ast.Name(id=name):
                 if name not in params:
-                    raise InputError(f"{name!r} is not a param (the params are: {', '.join(params) or 'none'})")
+                    raise InputError(
+                        f"{name!r} is not a param that can be used here (those are: {', '.join(params) or 'none'})"
+                    )
                 result = params[name]
             case ast.UnaryOp(op=op, operand=operand) if type(op).__name__ in functions:
                 result = functions[type(op).__name__](walk(operand))
@@ -117,10 +119,10 @@ def whole_number(value: Number, least: int) -> int:
 def resolve_params(declared: Mapping[str, str | Number], settings: Mapping[str, str]) -> dict[str, Number]:
     """Each param may use those before it."""
     for name in settings.keys() - declared.keys():
-        raise InputError(f"--set {name}: there is no such param (the params are: {', '.join(declared) or 'none'})")
+        raise InputError(f"{name}: there is no such param (the params are: {', '.join(declared) or 'none'})")
     params: dict[str, Number] = {}
     for name, expression in declared.items():
-        with located(f"--set {name}" if name in settings else f"params.{name}"):
+        with located(f"{name}={settings[name][:40]}" if name in settings else f"params.{name}"):
             params[name] = evaluate(settings.get(name, expression), params)
         # `--set n=1e6` means an integer where the job's own value is one.
         if isinstance(expression, int) and isinstance(value := params[name], float) and value.is_integer():

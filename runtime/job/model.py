@@ -107,6 +107,10 @@ class Loop:
     save_every: int = 1
 
 
+def describe_params(params: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())
+
+
 @dataclass(frozen=True)
 class Job:
     path: Path
@@ -117,11 +121,17 @@ class Job:
     params: Mapping[str, int] = field(default_factory=dict)  # those that are whole numbers, and not worked out
 
     settings: Mapping[str, str] = field(default_factory=dict)  # that overrode params
+    point: str = ""  # those of them that a sweep has given it
 
     @property
     def name(self) -> str:
         """Its path, as text that any file can hold."""
         return str(self.path).encode(errors="replace").decode()
+
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return f"{self.path} with {self.point}" if self.point else str(self.path)
 
     @property
     def files(self) -> list[Path]:

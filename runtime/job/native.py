@@ -16,16 +16,10 @@ from runtime.job.decoding import check_count, check_version, convert, find_file
 from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
 from runtime.job.loops import DEEPEST, count_launches
 from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
-from runtime.job.schema import VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
+from runtime.job.schema import C_TYPES, DTYPES, VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
 from runtime.plan.calls import coarsening
 from runtime.plan.launch import LocalMemory, Sampler
 
-# NumPy would take `float` and `int` for 64 bits; next to a kernel they mean what they do in C.
-C_TYPES = {
-    "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32",
-    "long": "int64", "ulong": "uint64", "half": "float16", "float": "float32", "double": "float64",
-}  # fmt: skip
-_DTYPES = [*C_TYPES.values(), "complex64", "complex128"]
 _MOST_VARIANTS = 1024
 
 
@@ -84,7 +78,10 @@ class _Reader:
         stored = open_npy(path)
         native = stored.dtype.newbyteorder("=")
         if (dtype is not None and dtype != native) or shape not in (None, stored.shape):
-            raise InputError(f"{entry.file} holds {native} of shape {list(stored.shape)}, not what the job says")
+            raise InputError(
+                f"{entry.file} holds {native} of shape {list(stored.shape)}, but the job says "
+                f"{dtype or native} of shape {list(stored.shape if shape is None else shape)}; a file needs neither key"
+            )
         return Buffer(name, native, stored.shape, path, entry.tolerance)
 
     def fill(self, init: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Fill:
@@ -256,8 +253,8 @@ def _mentions(given: object, names: Sequence[str]) -> bool:
 
 def _dtype(name: str) -> np.dtype[Any]:
     name = C_TYPES.get(name.lower(), name.lower())
-    if name not in _DTYPES:
-        raise InputError(f"dtype {name!r} is not one of {', '.join(_DTYPES)}")
+    if name not in DTYPES:
+        raise InputError(f"dtype {name!r} is not one of {', '.join(DTYPES)}")
     return np.dtype(name)
 
 

@@ -22,8 +22,7 @@ from runtime.files import read_text
 from runtime.job.decoding import MOST_BYTES, check_count, convert, decode_json, find_file
 from runtime.job.expressions import FUNCTIONS, Number, as_define, evaluate, evaluate_all, resolve_params, whole_number
 from runtime.job.model import Buffer, BufferName, Fill, Job, Step
-from runtime.job.native import C_TYPES
-from runtime.job.schema import Expression, Sizes
+from runtime.job.schema import C_TYPES, Expression, Sizes
 from runtime.plan.launch import LocalMemory
 
 DEFAULT_DATASET = 1024

@@ -8,6 +8,13 @@ from runtime.job.model import Tolerance
 
 VERSION = 1
 
+# NumPy would take `float` and `int` for 64 bits; next to a kernel they mean what they do in C.
+C_TYPES = {
+    "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32",
+    "long": "int64", "ulong": "uint64", "half": "float16", "float": "float32", "double": "float64",
+}  # fmt: skip
+DTYPES = [*C_TYPES.values(), "complex64", "complex128"]
+
 Expression = int | float | str
 Sizes = Expression | list[Expression]
 
@@ -28,7 +35,9 @@ class Init(Struct, forbid_unknown_fields=True):
 
 
 class BufferEntry(Struct, forbid_unknown_fields=True):
-    dtype: str | None = None
+    """An array: a .npy `file`, or a `dtype` and a `shape` with `init` as its first contents."""
+
+    dtype: Annotated[str, Meta(extra_json_schema={"enum": [*DTYPES, *C_TYPES]})] | None = None
     shape: Sizes | None = None
     init: Expression | list[Any] | Init | None = None
     file: str | None = None
@@ -36,6 +45,8 @@ class BufferEntry(Struct, forbid_unknown_fields=True):
 
 
 class KernelEntry(Struct, forbid_unknown_fields=True):
+    """A launch of the kernel `name` in the file `src`. Sizes and scalars may be arithmetic over the params."""
+
     name: str
     src: str
     size: Sizes = field(name="global")
@@ -57,6 +68,8 @@ class Save(Struct, forbid_unknown_fields=True):
 
 
 class LoopEntry(Struct, forbid_unknown_fields=True):
+    """Entries that are repeated. Expressions in them may use the `index`."""
+
     repeat: Expression
     kernels: Annotated[list[Any], Meta(min_length=1)]
     index: str | None = None
@@ -72,6 +85,8 @@ def json_schema() -> dict[str, Any]:
     job: dict[str, Any] = parts.pop(JobFile.__name__)
     job["properties"]["buffers"]["additionalProperties"] = buffer
     job["properties"]["params"]["additionalProperties"] = json.schema(Expression)
+    parts[BufferEntry.__name__] |= {"if": {"required": ["file"]}, "then": {"not": {"required": ["init"]}}}
+    parts[BufferEntry.__name__] |= {"else": {"required": ["dtype", "shape"]}}
     for holder in (job, parts[LoopEntry.__name__]):
-        holder["properties"]["kernels"]["items"] = {"anyOf": [kernel, loop]}
+        holder["properties"]["kernels"]["items"] = {"if": {"required": ["repeat"]}, "then": loop, "else": kernel}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | job | {"title": "Tandem job", "$defs": parts}

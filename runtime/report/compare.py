@@ -55,6 +55,8 @@ def compare(old: Profile, new: Profile) -> Comparison:
     remarks += [f"{id} was {was[id]}, and is {now[id]}" for id in was if was[id] != now.get(id, was[id])]
     remarks += [f"the jobs differ: {old.job} and {new.job}"] if old.job != new.job else []
     remarks += [f"--set differs: {old.params} and {new.params}"] if old.params != new.params else []
+    swept = [[part.params for run in each.runs for part in run.parts if part.params] for each in (old, new)]
+    remarks += ["--sweep differs, so the makespans are of different work"] * (swept[0] != swept[1])
     return Comparison(changes, remarks)
 
 

@@ -14,6 +14,7 @@ from runtime.engine.history import Moment, Phase
 from runtime.errors import InputError, located
 from runtime.files import read_text, replacing, to_json
 from runtime.job.decoding import check_version, convert, decode_json
+from runtime.job.model import describe_params
 from runtime.measure.utilization import Peaks, Rates
 
 VERSION = 1
@@ -59,14 +60,14 @@ class HistoryRow(Struct, omit_defaults=True):
 class PartRow(Struct):
     """Some of a job's entries, at one point of a sweep."""
 
-    params: dict[str, str]
+    params: dict[str, Any]
     tasks: list[int]
     worker: str
     start_s: Moment
     end_s: Moment = 0
 
 
-class KernelRow(Struct):
+class KernelRow(Struct, omit_defaults=True):
     """All chunks of one kernel of one of the job's entries, on one device."""
 
     task: int
@@ -75,6 +76,7 @@ class KernelRow(Struct):
     kernel_s: float
     setting: str
     rates: Rates
+    part: int | None = None
 
 
 class Run(Struct, omit_defaults=True, kw_only=True):
@@ -190,7 +192,11 @@ def write_dump(dump: Run | Profile) -> Path:
     stem = f"{Path(dump.job).stem[:50]}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     files = {".json": to_json(dump)}
     if isinstance(dump, Run):
-        files[".csv"] = _csv(to_builtins(dump.history), dump.devices, ("phases",))
+        rows = [
+            row | ({"params": dump.parts[row["part"]].params} if dump.parts else {})
+            for row in to_builtins(dump.history)
+        ]
+        files[".csv"] = _csv(rows, dump.devices, ("phases",))
     else:
         files[".csv"] = _csv(to_builtins(dump.rows), dump.devices, ("runs_s", "kernels_s"))
         sweeps = [
@@ -215,7 +221,7 @@ def _csv(rows: Iterable[dict[str, Any]], devices: Iterable[DeviceRow], left_out:
 
 def _cell(value: object) -> object:
     if isinstance(value, Mapping):
-        value = " ".join(f"{name}={each}" for name, each in value.items())
+        value = describe_params(value)
     elif isinstance(value, tuple | list):
         value = "x".join(map(str, value))
     # A spreadsheet would take such a text for a formula.

@@ -10,7 +10,7 @@ from runtime.report.dumps import DeviceRow, PartRow, Run
 from runtime.report.timeline import note_busy_shares
 
 
-def in_turn(points: Sequence[dict[str, str]], runs: Sequence[Run]) -> Run:
+def in_turn(points: Sequence[dict[str, object]], runs: Sequence[Run]) -> Run:
     """Of whole jobs on one machine, end to end, without the time beside their makespans."""
     starts_s = list(accumulate((run.makespan_s for run in runs), initial=0.0))
     parts = [
@@ -37,7 +37,9 @@ def merge(pieces: Sequence[tuple[PartRow, Run]], makespan_s: float) -> Run:
             whole.history.append(
                 replace(row, task=part.tasks[row.task], device=row.device + mark, part=number, **times)
             )
-        whole.kernels += [replace(row, task=part.tasks[row.task], device=row.device + mark) for row in run.kernels]
+        whole.kernels += [
+            replace(row, task=part.tasks[row.task], device=row.device + mark, part=number) for row in run.kernels
+        ]
     whole.history.sort(key=lambda row: row.start_s)
     whole.devices = sorted(devices.values(), key=lambda device: device.worker)
     whole.notes = list(dict.fromkeys(note for run in runs for note in run.notes))

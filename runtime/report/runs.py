@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from runtime.job.model import describe_params
 from runtime.measure.utilization import Rates
 from runtime.report import tables
 from runtime.report.dumps import DeviceRow, HistoryRow, Run
@@ -30,14 +31,14 @@ def describe_placement(chunks: Iterable[tuple[str, Sequence[int]]]) -> str:
     )
 
 
-def _parts_table(run: Run) -> tuple[Table, int]:
+def parts_table(run: Run) -> Table:
     chunks = defaultdict(list)
     for row in run.history:
         chunks[row.part].append(row)
     rows = [
         (
             number,
-            " ".join(f"{name}={value}" for name, value in part.params.items()),
+            describe_params(part.params),
             ", ".join(dict.fromkeys(row.kernel for row in chunks[number]))[:60],
             describe_placement((row.device, row.size) for row in chunks[number]),
             f"{part.start_s * 1e3:.2f}",
@@ -46,7 +47,7 @@ def _parts_table(run: Run) -> tuple[Table, int]:
         for number, part in enumerate(run.parts[:_MOST_ROWS])
     ]
     numeric = ("start ms", "end ms")
-    return Table(("part", "params", "kernels", "ran on", *numeric), rows, ("part", *numeric)), len(run.parts)
+    return Table(("part", "params", "kernels", "ran on", *numeric), rows, ("part", *numeric))
 
 
 def _tasks_table(run: Run) -> tuple[Table, int]:
@@ -69,7 +70,7 @@ def _tasks_table(run: Run) -> tuple[Table, int]:
 
 
 def describe_run(run: Run) -> Iterator[Table | str]:
-    table, count = _parts_table(run) if run.parts else _tasks_table(run)
+    table, count = (parts_table(run), len(run.parts)) if run.parts else _tasks_table(run)
     yield table
     if count > _MOST_ROWS:
         yield f"... and {count - _MOST_ROWS} more; --json lists them all"
@@ -94,7 +95,18 @@ def rate_cells(rates: Rates) -> tuple[str, ...]:
 
 def kernels_table(run: Run) -> Table:
     slowest = sorted(run.kernels, key=lambda row: row.kernel_s, reverse=True)[:_MOST_ROWS]
-    rows = [(r.task, r.kernel, r.device, milliseconds(r.kernel_s), *rate_cells(r.rates), r.setting) for r in slowest]
+    points = {number: describe_params(part.params) for number, part in enumerate(run.parts)}
+    rows = [
+        (
+            r.task,
+            f"{r.kernel} {points.get(-1 if r.part is None else r.part, '')}".strip(),
+            r.device,
+            milliseconds(r.kernel_s),
+            *rate_cells(r.rates),
+            r.setting,
+        )
+        for r in slowest
+    ]
     headers = ("#", "kernel", "device", "kernel ms", *RATES, "setting")
     return Table(
         headers, rows, ("#", "kernel ms", *RATES), f"Kernels under {run.selector}, longest first", RATES_LEGEND

@@ -22,7 +22,7 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False, 
     """With `measured`, it has the kernels' rates too, for which the devices' peaks may have to be measured first."""
     notes, history, seconds = list(result.notes), list(map(_row, result.history)), result.seconds
     if not any(device.kind == "gpu" for device in rt.devices):
-        notes.append("no GPU is in use: every class ran on the CPU")
+        notes.append("no GPU is in use: every kernel ran on the CPU")
     elif rt.selector in ("eft", "dynamic") and any(step.partition is not None for _, step, _ in result.launches):
         notes.append(
             f"{rt.selector} places by timings; --select baseline, lookahead or adbias follows the job's classes"

@@ -60,6 +60,29 @@ def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     yield f"chain of {_CHAIN}, us a launch: " + ", ".join(f"{k} {s / _CHAIN * 1e6:.1f}" for k, s in seconds.items())
 
 
+def calls(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """The API's other calls, beside NumPy's copy of as many bytes."""
+    seconds = median_seconds({"Runtime()": lambda: Runtime().close(), "kernel": lambda: rt.kernel(_SOURCE, "count")})
+    yield "ms: " + ", ".join(f"{label} {each * 1e3:.3f}" for label, each in seconds.items())
+    for size in (1000, 60_000_011, 600_000_011):
+        yield f"{4 * size:,} bytes, ms: " + ", ".join(f"{k} {s * 1e3:.3f}" for k, s in _array_calls(rt, size).items())
+
+
+def _array_calls(rt: Runtime, size: int) -> dict[str, float]:
+    count, kept = rt.kernel(_SOURCE, "count"), rt.array(ordinary := np.ones(size, np.int32))
+    count(size, None, kept, 1, device=rt.devices[0].id).result()
+    runs: dict[str, Run] = {
+        "NumPy's copy": ordinary.copy,
+        "array": partial(rt.array, ordinary),
+        "zeros": partial(rt.zeros, size),
+        "empty": partial(rt.empty, size),
+        "numpy()": kept.numpy,
+        "numpy(out)": partial(kept.numpy, ordinary),
+        "a launch with a deadline": lambda: count(size, None, kept, 1, deadline=60).result(),
+    }
+    return median_seconds(runs, rounds=1, each=3 if size > 10**6 else 30)
+
+
 def scaling(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """A selector passed as an object sends every launch through the engine."""
     for label, select in (("direct", "eft"), ("through the engine", Eft())):
