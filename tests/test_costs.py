@@ -7,6 +7,9 @@ import sys
 
 import pytest
 
+from runtime import Runtime
+from runtime.api.jobs import run_job
+from runtime.job import load_job
 from runtime.measure.costs import CostModel, LaunchTiming
 from runtime.measure.guess import Hardware, Size
 from tests.conftest import ROOT
@@ -135,3 +138,15 @@ def test_sizes_between_two_timed_ones_are_interpolated(path):
     costs = model.kernel("source", (), "k")
     observe(LaunchTiming(costs, Size(16 * N, 100)), "cpu0", 25.6, 25.6, items=16 * N)
     assert LaunchTiming(costs, Size(4 * N, 100)).seconds("cpu0", 1, False) == pytest.approx(1.6, rel=0.02)
+
+
+@pytest.mark.parametrize(("compiling_s", "able"), [(60, ("gpu0",)), (0, ("gpu0", "cpu0"))])
+def test_a_jobs_brief_kernels_are_not_worth_a_late_compilation(tmp_path, monkeypatch, compiling_s, able):
+    monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("runtime.measure.costs._COMPILING_S", compiling_s)
+    with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
+        gpu, cpu = rt.hardware
+        gpu.traits, cpu.compiles_late = gpu.traits._replace(is_gpu=True), True
+        gpu.resources.drain()  # it is open, so it is not spared
+        launches = run_job(rt, load_job(ROOT / "kernels/atax.json", {"n": "64"})).launches
+    assert {request.able for _, _, request in launches} == {able}

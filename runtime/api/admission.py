@@ -128,6 +128,11 @@ def _assess(request: Request, devices: Sequence[Device], common: Common, policy:
         request.effective_class = effective_class(request.partition, work, groups, able, links)
         return groups > 1 and (len(able) > 1 or policy == "unknown")
     costs = {id: cost_of(work, id, links) for id in request.able}
+    gpus_s = [costs[each.id].serial_s for each in fit if each.traits.is_gpu and each.id in costs]
+    if common.one_off and min(gpus_s, default=SHORT_S) < SHORT_S:
+        # One launch could not repay a compilation in the middle of the run.
+        untried = [each.id for each in fit if each.compiles_late and request.shape.timing.is_untried(each.id)]
+        costs = {id: cost for id, cost in costs.items() if id not in untried}
     best_s = min([cost.overlapped_s for cost in costs.values()])
     request.able = tuple([id for id, cost in costs.items() if cost.kernel_s < max(SHORT_S, _USELESS * best_s)])
     return groups > 1 and len(request.able) > 1 and best_s > SPLIT_S

@@ -26,6 +26,7 @@ class Common:
         self.history, self.failures = History(), Failures()
         self.next_id = 0
         self.spared: frozenset[str] = frozenset()  # devices not worth opening, unless no other will do
+        self.one_off = False  # the launches are those of a job with no loops
         self.due: list[tuple[Task, BaseException | None]] = []  # futures to conclude
 
     def conclude_due(self) -> None:

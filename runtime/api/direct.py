@@ -123,7 +123,7 @@ class Direct:
 
     def _count(self, known: Known, tokens: Tokens, block: Block) -> Task:
         block.rows.append(known.row)
-        self._journal.entries.append((known, tokens, known.row))
+        self._journal.flat += known, tokens, known.row
         self.budget -= known.beats
         self._common.next_id = (id := self._common.next_id) + 1
         return DirectTask(id, block)
@@ -183,7 +183,7 @@ class Direct:
             return start
         known: dict[int, Known | None] = {}
         rows, launch = (self.block or self._open_block()).rows, stream.launch
-        before, note, problem = len(rows), self._journal.entries.append, None
+        before, note, problem = len(rows), self._journal.flat.extend, None
         try:
             for position in range(start, len(tape)):
                 which, tokens = tape[position]
@@ -312,9 +312,9 @@ class Direct:
 
     def alone(self) -> tuple[Known, Tokens, Sequence[Any], float] | None:
         """The episode's launch, with its arguments and its start, if it has only one."""
-        if not (self.block and len(self._journal.entries) == 1 and self._journal.is_complete):
+        if not (self.block and len(self._journal.flat) == 3 and self._journal.is_complete):
             return None
-        known, tokens, _ = self._journal.entries[0]
+        known, tokens, _ = self._journal.flat
         return known, tokens, self._journal.args[known.step], self.block.start_s
 
     def markers(self) -> list[Event]:
@@ -374,7 +374,7 @@ class Direct:
     def _release(self) -> None:
         lease, self._lease = self._lease, Lease(self._common.registry)
         self.stream, self.era, self._novel = None, object(), False
-        self._journal.entries, self._journal.args = [], {}
+        self._journal.flat, self._journal.args = [], {}
         self.known.clear()
         lease.release()
 

@@ -178,7 +178,7 @@ class _Run:
         for name, array in self._lasting.items():  # locking these takes less time than setting up the staging
             crosses = name in self._outputs or not array.datum.blank
             array.datum.pinned = locks and crosses and array.nbytes >= LEAST_LOCKED_BYTES
-        by_entry = dict(requests)
+        by_entry, self._launcher.common.one_off = dict(requests), not self._bound.job.launches
         self._launcher.spare_gpus([request for _, request in requests], max(1, self._bound.job.launches))
         with self._launcher.holding([request for _, request in requests]) as held:
             self._launcher.prepare(held)
@@ -263,6 +263,7 @@ class _Run:
             array.datum.homeward = False
             array.discard()
         self._launcher.leave()
+        self._launcher.common.one_off = False
         self._launcher.direct.always_timed, self._launcher.common.spared = False, frozenset()
 
 

@@ -29,20 +29,24 @@ class Journal:
 
     def __init__(self, devices: Sequence[Device], common: Common) -> None:
         self._devices, self._common = devices, common
-        self.entries: list[Entry] = []
+        self.flat: list[Any] = []  # the entries, one after another: a tuple for each would wake the garbage collector
         self.first_id = 0
         self.args: dict[Step, Sequence[Any]] = {}  # that each has claimed
 
     def begin(self) -> None:
-        self.entries, self.first_id = [], self._common.next_id
+        self.flat, self.first_id = [], self._common.next_id
 
     def trim(self) -> None:
-        if len(self.entries) > MOST_ENTRIES:
-            self.entries = []
+        if len(self.flat) > 3 * MOST_ENTRIES:
+            self.flat = []
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(zip(self.flat[::3], self.flat[1::3], self.flat[2::3], strict=True))
 
     @property
     def is_complete(self) -> bool:
-        return len(self.entries) == self._common.next_id - self.first_id
+        return len(self.flat) == 3 * (self._common.next_id - self.first_id)
 
     @property
     def written(self) -> list[Datum]:

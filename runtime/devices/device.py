@@ -110,6 +110,7 @@ class Device:
         self.filling_items = 1024 * self.units  # fewer leave room for another kernel
         is_gpu, portable = bool(handle.type & cl.device_type.GPU), handle.platform.name.startswith("Portable")
         self.traits = Traits(handle.max_work_group_size, tuple(handle.max_work_item_sizes), is_gpu, not portable)
+        self.compiles_late = portable and not is_gpu  # at a kernel's first launch, for some 80 ms
         self.model = f"{self.info.name}, {self.units} units, {handle.platform.name}"
         self.local_bytes: int = handle.local_mem_size
         self.has_images = bool(handle.image_support)

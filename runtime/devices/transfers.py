@@ -19,7 +19,7 @@ import pyopencl as cl
 from runtime.access.boxes import Box, Region
 from runtime.devices.copies import Bytes, enqueue, packed, view
 from runtime.devices.crew import Crew, Job
-from runtime.devices.pinning import PinnedMemory
+from runtime.devices.pinning import LEAST_LOCKED_BYTES, PinnedMemory
 from runtime.host import usable_cores
 from runtime.plan.stages import DIRECT_BYTES
 
@@ -60,7 +60,7 @@ class Staging:
     def bounce(self, nbytes: int) -> Bytes:
         """At least so many page-locked bytes, for copies that the caller makes itself. For one at a time."""
         if len(self._bounce) < nbytes:
-            self._bounce = self._pinned.allocate(1 << max(16, (nbytes - 1).bit_length()))
+            self._bounce = self._pinned.allocate(1 << max(20, (nbytes - 1).bit_length()))
         return self._bounce
 
     def warm(self) -> None:
@@ -166,7 +166,8 @@ class Receiver:
 
     def set_aside(self, reads: Sequence[Read]) -> tuple[list[cl.Event], Callable[[], None]]:
         """Downloads that leave the arrays alone, in case the device fails meanwhile. The result completes them."""
-        spare, events, copies = self._staging.bounce(sum([block.box.nbytes for _, _, block in reads])), [], []
+        nbytes, events, copies = sum([block.box.nbytes for _, _, block in reads]), [], []
+        spare = self._staging.bounce(nbytes) if nbytes > LEAST_LOCKED_BYTES else np.empty(nbytes, np.uint8)
         for queue, buffer, block in reads:
             slot, spare = spare[: block.box.nbytes], spare[block.box.nbytes :]
             events += _enqueue(queue, buffer, block, slot, upload=False)

@@ -14,6 +14,7 @@ _TELLING_COPY_BYTES = 128 << 10
 # A CPU's kernels and a GPU's copies compete for the host's memory, and staged copies for its cores too.
 _CPU_CROWDING, _PINNED_CROWDING, _PAGEABLE_CROWDING = 1.5, 1.5, 3.0
 _SAMPLED = 16
+_COMPILING_S = 0.08
 _SHARED_OVERRUN, _MOST_OVERRUN = 1.2, 4
 
 
@@ -102,6 +103,10 @@ class LaunchTiming:
 
     def measured(self, device: str) -> bool:
         return self._costs.model.frozen or self._costs.curves[device].measured(self.size)
+
+    def is_untried(self, device: str) -> bool:
+        """It has not run there, nor elsewhere for as long as compiling it there would take."""
+        return not self.measured(device) and self._costs.curves[device].starved_s < _COMPILING_S
 
     def observe(self, device: str, items: int, crowded: bool, kernel_s: float, occupied_s: float) -> None:
         """`occupied_s` includes the copies."""

@@ -91,11 +91,12 @@ def commands(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
 def selectors(job: Sequence[str]) -> Iterator[str]:
     for name in ("eft", "dynamic", "lookahead"):
         makespans, walls = [], []
-        for _ in range(4):
+        for _ in range(10 if name == "eft" else 4):  # it goes on trying other devices for some runs
             start = time.perf_counter()
             command = [sys.executable, "-m", "runtime.run", "--json", "--select", name, *job]
             output = subprocess.run(command, cwd=KERNELS.parent, stdout=subprocess.PIPE, check=True).stdout
             walls.append(time.perf_counter() - start)
             makespans.append(json.loads(output)["makespan_s"])
-        makespan, wall = (statistics.median(times[1:]) for times in (makespans, walls))
-        yield f"{job[0].rpartition('/')[2]}, {name}: makespan {makespan * 1e3:.0f} ms, whole process {wall:.2f} s"
+        makespan, wall = (statistics.median(times[1:4]) for times in (makespans, walls))
+        later = f"; runs 8 to 10: {statistics.median(makespans[7:]) * 1e3:.0f} ms" if makespans[7:] else ""
+        yield f"{Path(job[0]).name}, {name}: makespan {makespan * 1e3:.0f} ms, whole process {wall:.2f} s{later}"
