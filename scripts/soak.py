@@ -6,6 +6,7 @@ import ctypes
 import gc
 import itertools
 import logging
+import statistics
 import threading
 import time
 from pathlib import Path
@@ -19,7 +20,8 @@ from runtime.api.jobs import run_job
 from runtime.job import load_job
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
-_SAMPLES, _MOST_GROWTH = 10, 0.03  # the growth is over the second half, once the bounded caches have filled
+_THIRD = 10  # samples; the bounded pools and caches fill during the first
+_MOST_GROWTH = 0.03  # from the second's median to the last's
 
 
 def one_round(rt: Runtime, turn: int) -> None:
@@ -47,8 +49,8 @@ def main() -> None:
     seconds, process, turns, sizes = parser.parse_args().seconds, psutil.Process(), itertools.count(), []
     logging.getLogger("tandem").disabled = True
     with Runtime("eft", standin_gpu=True) as eft, Runtime("lookahead", standin_gpu=True) as lookahead:
-        for _ in range(_SAMPLES):
-            until_s = time.perf_counter() + seconds / _SAMPLES
+        for _ in range(3 * _THIRD):
+            until_s = time.perf_counter() + seconds / (3 * _THIRD)
             while time.perf_counter() < until_s:
                 one_round(eft, turn := next(turns))
                 one_round(lookahead, turn)
@@ -57,8 +59,9 @@ def main() -> None:
             sizes.append(process.memory_info().rss)
             counts = f"{len(gc.get_objects()):,} objects, {threading.active_count()} threads, {process.num_fds()} files"
             print(f"{turn:,} rounds: {sizes[-1] >> 20} MiB, {counts}", flush=True)
-    if (growth := sizes[-1] / max(sizes[: _SAMPLES // 2]) - 1) > _MOST_GROWTH:
-        raise SystemExit(f"memory grew by {growth:.0%}")
+    growth = statistics.median(sizes[-_THIRD:]) / statistics.median(sizes[_THIRD:-_THIRD]) - 1
+    print(f"growth: {growth:+.1%}")
+    raise SystemExit(growth > _MOST_GROWTH)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,8 @@ The calling thread uploads and launches, and returns without waiting. The device
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import pyopencl as cl
 
@@ -17,19 +15,18 @@ from runtime.devices import merging
 from runtime.devices.arguments import kernel_arguments, read_image
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
+from runtime.devices.flights import Flight, take_stock
 from runtime.devices.holdings import Holdings, limits_for
 from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.residence import Datum, Undo, upload
 from runtime.devices.rollback import evacuate, roll_back
 from runtime.devices.timing import phases, queued_ns, stamps
-from runtime.devices.transfers import Block, Handler
+from runtime.devices.transfers import Handler
 from runtime.engine.history import ChunkRecord
 from runtime.plan.calls import Setting, plan_call
 from runtime.plan.launch import Launch
-from runtime.plan.layout import Layout
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import DIRECT_BYTES, Piece, Stage, plan_stages
-from runtime.plan.validity import merged, shared
 
 
 class Order(NamedTuple):
@@ -65,32 +62,6 @@ def recover(device: Device) -> None:
             evacuate(resources)
 
 
-@dataclass(slots=True)
-class _Flight:
-    """A piece on its way through the device."""
-
-    piece: Piece
-    uploads: list[Block] = field(default_factory=list)
-    downloads: list[Block] = field(default_factory=list)
-    buffers: dict[int, cl.Buffer] = field(default_factory=dict)
-    pooled: list[cl.Buffer] = field(default_factory=list)
-    args: list[Any] = field(default_factory=list)
-    events: dict[str, list[cl.Event]] = field(default_factory=lambda: {"write": [], "kernel": [], "read": []})
-    emptying: list[Job] = field(default_factory=list)
-    bytes_in: int = 0
-    bytes_out: int = 0
-    start_s: float = 0
-    queued_s: float = 0
-    end_s: float = 0
-    record: ChunkRecord | None = None
-    reached_host: set[int] = field(default_factory=set)  # the data that it may have begun to write there
-
-    def is_self_contained(self, layout: Layout, shared: Collection[int]) -> bool:
-        """Whether its own downloads take all that it writes to host memory."""
-        written = {storage for storage, claim in layout.claims(self.piece.chunk).items() if claim.written}
-        return written <= self.reached_host and written.isdisjoint(shared)
-
-
 class Attempt:
     """An order on one device. If it has an `error`, the rest is known only once the device has been recovered."""
 
@@ -101,9 +72,8 @@ class Attempt:
         self.left = [order.chunk]  # to be done again
         self.torn = False  # it has half written what that would need
         self._stages: Sequence[Stage] = ()
-        self._shared: set[int] = set()  # the storages that any stage moves for all its pieces together
         self._start_s = time.perf_counter()
-        self._flights: list[_Flight] = []
+        self._flights: list[Flight] = []
         self._jobs: list[Job] = []
         self._holdings: Holdings | None = None
 
@@ -145,7 +115,6 @@ class Attempt:
         flights = [self._flight(piece, len(stage.pieces), holdings) for piece in stage.pieces]
         flights[-1].uploads += holdings.remaining_uploads()
         self._flights += [common, *flights]
-        self._shared.update([move.storage for move in stage.shared])
         resources.sender.announce(block for each in (common, *flights) for block in each.uploads)
         self._upload(common, holdings)
         waits = holdings.earlier_commands() + common.events["write"][-1:]
@@ -168,8 +137,8 @@ class Attempt:
             self._jobs.append(resources.land(self._land, flight))
             waits = []  # the queue is in order
 
-    def _flight(self, piece: Piece, pieces: int, holdings: Holdings) -> _Flight:
-        flight, resources = _Flight(piece), self._resources
+    def _flight(self, piece: Piece, pieces: int, holdings: Holdings) -> Flight:
+        flight, resources = Flight(piece), self._resources
         for move in piece.moves:
             if move.mode is Mode.IN_PLACE:
                 continue
@@ -191,7 +160,7 @@ class Attempt:
         use, host = self._launch.layout.use(chunk)[move.storage], self._order.data[move.storage].host
         return merging.combine(host, use.atomic) if use.atomic else merging.merge(host, move.upload[0], use.unit)
 
-    def _upload(self, flight: _Flight, holdings: Holdings) -> None:
+    def _upload(self, flight: Flight, holdings: Holdings) -> None:
         resources = self._resources
         flight.start_s = time.perf_counter()
         for storage, mode, held, _, _ in flight.piece.moves:
@@ -208,7 +177,7 @@ class Attempt:
             flight.bytes_in += sum([block.box.nbytes for block in flight.uploads])
             flight.uploads = []
 
-    def _launch_kernel(self, stage: Stage, flight: _Flight, waits: list[cl.Event]) -> None:
+    def _launch_kernel(self, stage: Stage, flight: Flight, waits: list[cl.Event]) -> None:
         launch, setting, events = self._launch, self._order.setting, flight.events["kernel"]
         call = plan_call(launch, flight.piece.chunk, launch.bases(stage, flight.piece), setting, self.device.traits)
         kernel = self._resources.programs.kernel(call.text, launch.source.options, launch.layout.summary.name)
@@ -220,7 +189,7 @@ class Attempt:
             flight.reached_host.update([move.storage for move in flight.piece.moves if move.mode is Mode.IN_PLACE])
         queue.flush()
 
-    def _start_downloads(self, flight: _Flight) -> None:
+    def _start_downloads(self, flight: Flight) -> None:
         """Those into page-locked memory, which need no help from the host. Any other would block."""
         resources, data = self._resources, self._order.data
         flight.bytes_out = sum([block.box.nbytes for block in flight.downloads])
@@ -233,7 +202,7 @@ class Attempt:
             flight.downloads = []
             resources.back.flush()
 
-    def _land(self, flight: _Flight) -> None:
+    def _land(self, flight: Flight) -> None:
         resources, reads = self._resources, flight.events["read"]
         try:
             if error := self.error or (resources.failed and resources.failed[0].error):
@@ -254,7 +223,7 @@ class Attempt:
         if not flight.emptying:
             flight.record = self._record(flight)
 
-    def _download(self, flight: _Flight) -> None:
+    def _download(self, flight: Flight) -> None:
         resources, blocks, claims = self._resources, flight.downloads, self._launch.layout.claims(flight.piece.chunk)
         small = not any(each.staged for each in blocks) and flight.bytes_out <= DIRECT_BYTES
         if small and any(claims[each.storage].needed for each in blocks):
@@ -269,7 +238,7 @@ class Attempt:
             events, flight.emptying = resources.receiver.receive(resources.down, flight.buffers, blocks)
         flight.events["read"] += events
 
-    def _release(self, flight: _Flight) -> None:
+    def _release(self, flight: Flight) -> None:
         while flight.pooled:
             self._resources.buffers.give(flight.pooled.pop())
 
@@ -291,7 +260,7 @@ class Attempt:
             resources.failed.append(self)
         done(self)
 
-    def _record(self, flight: _Flight) -> ChunkRecord:
+    def _record(self, flight: Flight) -> ChunkRecord:
         launch, summary = self._launch, self._launch.layout.summary
         for job in flight.emptying:
             job.wait()
@@ -315,30 +284,11 @@ class Attempt:
             self._order.task, summary.name, self.device.id, offset, size, start_s, flight.end_s, *moved, timed
         )
 
-    def take_stock(self) -> list[Undo]:
-        """After a failure: which pieces are done for good, and what the others have done to host memory."""
-        layout, flights = self._launch.layout, [flight for flight in self._flights if flight.events["kernel"]]
-        done = [flight for flight in flights if flight.record and flight.is_self_contained(layout, self._shared)]
-        self.records, self.left = [flight.record for flight in done if flight.record], self._without(done)
-        for index, undo in (undos := self._holdings.undos if self._holdings else {}).items():
-            undo.launched = bool(flights)
-            if index not in layout.storage_bytes:  # an image
-                undo.torn = undo.written if any(flight.reached_host for flight in flights) else ()
-                self.torn |= bool(undo.torn)
-                continue
-            undo.landed = merged(each for flight in done for each in layout.use(flight.piece.chunk)[index].gapless)
-            torn = [
-                layout.claims(self._order.chunk if index in self._shared else flight.piece.chunk)[index].written
-                for flight in flights
-                if index in flight.reached_host and not any(flight is each for each in done)
-            ]
-            undo.torn = merged(chain.from_iterable(torn))
-            self.torn |= any(shared(undo.torn, layout.claims(chunk)[index].needed) for chunk in self.left)
-        return list(undos.values())
-
-    def _without(self, done: Sequence[_Flight]) -> list[Chunk]:
-        chunks = {flight.piece.chunk for flight in done}
-        return [p.chunk for stage in self._stages for p in stage.pieces if p.chunk not in chunks] if done else self.left
+    def take_stock(self) -> Iterable[Undo]:
+        undos = self._holdings.undos if self._holdings else {}
+        stock = take_stock(self._launch.layout, self._order.chunk, self._stages, self._flights, undos)
+        self.records, self.left, self.torn = stock
+        return undos.values()
 
     def release(self) -> None:
         for flight in self._flights:

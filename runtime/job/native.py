@@ -90,6 +90,7 @@ class _Reader:
             "ones": Fill("value", 1),
             "random": Fill("random", 0, 100 if dtype.kind in "iu" else 1),
         }
+        init = init.strip() if isinstance(init, str) and init.strip() else init
         if isinstance(init, str) and init.lower() == "arange":
             init = Init(arange=(0, 1))
         if init is None or (isinstance(init, str) and init.lower() in named):
