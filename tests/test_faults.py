@@ -4,7 +4,7 @@ import contextlib
 import sys
 from functools import partial
 from signal import SIGINT, raise_signal
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -160,6 +160,18 @@ def test_a_failed_task_fails_its_dependants_alone(machine):
     fault.kind, x[:] = "hiccup", 1  # a pin still gets the retired device
     machine.add(N, None, x, 1, device="gpu").result()
     assert set(x) == {2}
+
+
+@pytest.mark.parametrize("broken", ["runtime.api.dispatcher.Order", "runtime.api.redo.finish"])
+def test_an_error_in_the_runtime_itself_fails_the_task(rt, monkeypatch, broken):
+    monkeypatch.setattr(routing, "TINY_S", 0)
+    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
+        add, x = fresh.kernel(SOURCE, "add"), ints()
+        Fault(monkeypatch, fresh.hardware[0], "full")
+        with patch(broken, side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):
+            add(N, None, ints(), 1, partition=10).result(60)
+        add(N, None, x, 1, partition=0).result()
+    assert set(x) == {1}
 
 
 def test_a_launch_that_a_device_refuses_retires_nothing(machine):

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -54,6 +54,7 @@ class _Trip:
     trying: "OnlineTuner | None" = None
     order: Order | None = None
     usual: bool = True  # it went as placed, so its times can be learned from
+    landed: bool = False
 
 
 def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, later_storage: int) -> None:
@@ -181,8 +182,20 @@ class Dispatcher:
             self._common.costs.save()
 
     def _run(self, placement: schedulers.Placement, ahead: bool) -> None:
+        trip = _Trip(placement, self._pending[placement.task.id].request, self._company(placement))
+        self._or_fail(trip, partial(self._set_off, trip, ahead))
+
+    def _or_fail(self, trip: _Trip, step: Callable[[], None]) -> None:
+        """Nobody waits for a device's thread, so what it raises would leave the task pending for ever."""
+        try:
+            step()
+        except Exception as error:
+            if not trip.landed:
+                self._landed(trip, [], error)
+
+    def _set_off(self, trip: _Trip, ahead: bool) -> None:
+        placement, request = trip.placement, trip.request
         device, devices = self._devices[placement.device.id], list(self._devices.values())
-        trip = _Trip(placement, request := self._pending[placement.task.id].request, self._company(placement))
         while True:
             self._make_up(device)
             with device.starting:
@@ -239,13 +252,16 @@ class Dispatcher:
         """In the device's own thread, so that its later placements wait for this."""
         while setbacks := self._setbacks[device.id]:
             trip, attempt = setbacks.popleft()
-            assert trip.order
-            with device.starting:
-                recover(device)
-            if error := self._cancelled or self._engine.failure(trip.placement.task.id):
-                self._landed(trip, [], error)
-            else:
-                self._landed(trip, *redo.finish(trip.request, trip.order, list(self._devices.values()), attempt))
+            self._or_fail(trip, partial(self._resume, trip, attempt))
+
+    def _resume(self, trip: _Trip, attempt: Attempt) -> None:
+        assert trip.order
+        with attempt.device.starting:
+            recover(attempt.device)
+        if error := self._cancelled or self._engine.failure(trip.placement.task.id):
+            self._landed(trip, [], error)
+        else:
+            self._landed(trip, *redo.finish(trip.request, trip.order, list(self._devices.values()), attempt))
 
     def _landed(self, trip: _Trip, records: list[ChunkRecord], error: BaseException | None) -> None:
         common, placement, request = self._common, trip.placement, trip.request
@@ -263,6 +279,7 @@ class Dispatcher:
                 )
                 if telling and trip.usual and not (request.launch.reference or trip.trying):
                     common.learn(request.shape.timing, records, request.pinned, *company)
+            trip.landed = True
             self.placed[placement.device.id].remove(placement)
             self._handle(ChunkDone(placement, error))
         common.conclude_due()
