@@ -146,7 +146,7 @@ def test_a_jobs_brief_kernels_are_not_worth_a_late_compilation(tmp_path, monkeyp
     monkeypatch.setattr("runtime.measure.costs._COMPILING_S", compiling_s)
     with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
         gpu, cpu = rt.hardware
-        gpu.traits, cpu.compiles_late = gpu.traits._replace(is_gpu=True), True
+        gpu.traits, gpu.compiles_late, cpu.compiles_late = gpu.traits._replace(is_gpu=True), False, True
         gpu.resources.drain()  # it is open, so it is not spared
         launches = run_job(rt, load_job(ROOT / "kernels/atax.json", {"n": "64"})).launches
     assert {request.able for _, _, request in launches} == {able}
