@@ -7,6 +7,8 @@ import pyopencl as cl
 from runtime.plan.memory import window
 from runtime.plan.moves import allocation
 
+_STALE = 10_000  # buffers that have come back since one was last used
+
 
 def wrap_host_memory(context: cl.Context, address: int, nbytes: int) -> cl.Buffer:
     """The buffer keeps no array alive. To a device that works in place it is only an address."""
@@ -20,8 +22,8 @@ class BufferPool:
     def __init__(self, context: cl.Context, capacity_bytes: int, largest_allocation: int) -> None:
         self._context, self._capacity, self._largest = context, capacity_bytes, largest_allocation
         self._lock = threading.Lock()
-        self._idle: list[tuple[int, cl.Buffer]] = []  # oldest first
-        self._held_bytes = 0
+        self._idle: list[tuple[int, cl.Buffer, int]] = []  # size, buffer and turn, oldest first
+        self._held_bytes = self._turn = 0
         self.used_bytes = self.peak_bytes = 0
 
     def has_room(self, nbytes: int) -> bool:
@@ -34,10 +36,11 @@ class BufferPool:
                 if self._idle[index][0] == size:
                     self.used_bytes += size
                     return self._idle.pop(index)[1]
-            # Sizes that are no longer asked for must not crowd out other programs.
+            # Sizes that are no longer asked for, and what rare peaks have left, must not crowd out other programs.
             while self._idle and (
                 self._held_bytes + size > self._capacity
                 or len(self._idle) > 256
+                or self._turn - self._idle[0][2] > _STALE
                 or self._held_bytes - self.used_bytes > self._capacity // 8
             ):
                 self._held_bytes -= self._idle.pop(0)[0]
@@ -53,5 +56,6 @@ class BufferPool:
 
     def give(self, buffer: cl.Buffer) -> None:
         with self._lock:
-            self._idle.append((size := buffer.size, buffer))
+            self._turn += 1
+            self._idle.append((size := buffer.size, buffer, self._turn))
             self.used_bytes -= size
