@@ -25,7 +25,7 @@ class _Use(NamedTuple):
 class Chain:
     def __init__(self, rt: Runtime, job: Job, seed: int) -> None:
         with located(job.path):
-            if job.launches + sum(isinstance(entry, Step) for entry in job.steps) > MOST_LAUNCHES:
+            if job.all_launches > MOST_LAUNCHES:
                 raise InputError(f"it may make at most {MOST_LAUNCHES:,} launches")
             self.job, bound, names = job, BoundJob(rt, job), {name: name for name in job.buffers}
             self.steps = [renamed(step, names) for step in launches(job, names)]

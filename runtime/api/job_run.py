@@ -138,11 +138,10 @@ class JobRun:
 
     def progress(self) -> float:
         """Each launch counts the same."""
-        job = self._bound.job
         done = sum(
             math.prod(record.size) / request.shape.items for request, task in self._batched for record in task.history
         )
-        return (self._looped + done) / max(1, job.launches + sum(isinstance(entry, Step) for entry in job.steps))
+        return (self._looped + done) / max(1, self._bound.job.all_launches)
 
     def release(self) -> None:
         for array in self._lasting.values():

@@ -40,9 +40,10 @@ def fillers(array: NDArray[Any], buffer: Buffer, seed: int) -> Iterator[Callable
     if contents.kind == "random" and flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
     # Seeded by name, so that adding a buffer to a job leaves the others as they were.
-    seeds, name = np.random.default_rng if contents.kind == "random" else None, zlib.crc32(buffer.name.encode())
+    name = zlib.crc32(buffer.name.encode())
     for start in range(0, flat.size, _STRETCH):
-        random = seeds and seeds([seed, name, *([start] if start else [])])
+        key = [seed, name, start] if start else [seed, name]
+        random = np.random.default_rng(key) if contents.kind == "random" else None
         yield partial(_make, flat[start : start + _STRETCH], contents, start, random)
 
 

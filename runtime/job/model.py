@@ -124,6 +124,10 @@ class Job:
     point: str = ""  # those of them that a sweep has given it
 
     @property
+    def all_launches(self) -> int:
+        return self.launches + sum(isinstance(entry, Step) for entry in self.steps)
+
+    @property
     def name(self) -> str:
         """Its path, as text that any file can hold."""
         return str(self.path).encode(errors="replace").decode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runtime.job.model import describe_params
 from runtime.report.charts import COLOURS, Axis, Chart, Dot
 from runtime.report.tables import Table, milliseconds, percent
 from runtime.serve.comparison import Report
@@ -10,8 +11,7 @@ from runtime.serve.comparison import Report
 def describe_serving(report: Report) -> Iterator[Table | str]:
     numeric: tuple[str, ...] = ("solo ms", "target ms")
     jobs = [
-        (job.name, " ".join(f"{k}={v}" for k, v in job.params.items()), *map(milliseconds, (job.solo_s, job.target_s)))
-        for job in report.jobs
+        (job.name, describe_params(job.params), *map(milliseconds, (job.solo_s, job.target_s))) for job in report.jobs
     ]
     yield Table(("job", "size", *numeric), jobs, numeric, "Jobs")
     numeric = ("p50 ms", "p99 ms", "missed", "dropped", "late", "goodput /s")

@@ -42,9 +42,8 @@ class Bench:
         self._seed, self._of_job = setup.seed, job_digest(job)
         self._named = self._bound.arrays
         self._rigs: dict[str, Rig] = {}
-        self._wholes: dict[
-            str, JobResult
-        ] = {}  # by device: the job's result, if the launch has defines and is in a loop
+        # By device: the job's result, if the launch has defines and is in a loop.
+        self._wholes: dict[str, JobResult] = {}
         self._confirmed: set[tuple[str, Defines]] = set()
 
     def targets(self) -> list[Target]:
