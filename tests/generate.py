@@ -62,6 +62,11 @@ class Expressions:
             )
         return simple
 
+    def line(self):
+        """True in one column, row or plane."""
+        d = self.random.randrange(self.dims)
+        return f"get_global_id({d}) - get_global_offset({d}) == {self.random.choice([0, 0, 0, 1])}"
+
 
 def statements(random, terms, touch, depth=3, in_loop=False):
     """Arbitrary control flow around calls of `touch`."""
@@ -70,7 +75,7 @@ def statements(random, terms, touch, depth=3, in_loop=False):
         v, step = f"v{len(terms.names)}", random.choice([1, 1, 2, 3, 7])
         kinds = (
             ["touch"] * 3
-            + ["let", "assign", "leave", "aggregate"]
+            + ["let", "assign", "leave", "aggregate", "line"]
             + ["if", "if", "for", "for", "while", "switch"] * bool(depth)
         )
 
@@ -80,6 +85,8 @@ def statements(random, terms, touch, depth=3, in_loop=False):
         match random.choice(kinds):
             case "touch":
                 lines.append(touch())
+            case "line":
+                lines.append(f"if ({terms.line()}) {{ {touch()} }} else {{ {touch()} {touch()} }}")
             case "let":
                 lines.append(
                     f"int {v} = {terms.number()} % 500;" if random.random() < 0.2 else f"int {v} = {terms.number(1)};"
@@ -169,6 +176,7 @@ def race_free(random, name, size):
         ]
     )
     blocked = random.random() < 0.7
+    where = f"mine * {cells} + {{}}" if blocked else f"{{}} * {count} + mine"
 
     def read():
         index = terms.number()
@@ -180,7 +188,6 @@ def race_free(random, name, size):
 
     def write():
         cell = random.randrange(cells)
-        where = f"mine * {cells} + {{}}" if blocked else f"{{}} * {count} + mine"
         choices = [
             f"out[{where.format(cell)}] = h;", f"out[{where.format(cell)}] += h;",
             f"for (int c = 0; c < {cells}; c++) out[{where.format('c')}] = h + c;",
@@ -196,6 +203,10 @@ def race_free(random, name, size):
 
     first = f"int id = {linear}, mine = {own}, s = 1; uint h = id;"
     terms.names += ["s", "id"]
+    if random.random() < 0.5:  # one line of the grid fills other cells than the rest
+        sides = (random.sample(range(cells), random.randint(1, cells)) for _ in range(2))
+        one, rest = (" ".join(f"out[{where.format(cell)}] = h + {cell};" for cell in side) for side in sides)
+        first += f"\nif ({terms.line()}) {{ {one} }} else {{ {rest} }}"
     body = statements(random, terms, lambda: read() + (write() if random.random() < 0.6 else ""), random.randint(0, 2))
     signature = (
         "__global const uint *in, __global uint *out, __global const int *order, __global const int *data, int p, int q"

@@ -259,6 +259,17 @@ def test_a_triangle_and_its_mirror_image_need_no_merge(rt):
     run(rt, f"{SIGNATURE} {{ {ID} {body} }}", [numbers(1), numbers(64, 64), 64], (64,), None)
 
 
+@pytest.mark.parametrize("partition", [5, 10])
+@pytest.mark.parametrize("along", [0, 1])
+def test_one_column_that_stores_otherwise_than_the_rest(rt, partition, along):
+    source = f"""__kernel void k(__global int *out) {{
+        int x = get_global_id({along}), row = get_global_id({1 - along}) * 8;
+        if (x == 0) out[row] = 1; else {{ out[row + 2 * x] = 2; out[row + 2 * x + 1] = 3; }}
+    }}"""
+    run(rt, source, [out := np.full((64, 8), -1, np.int32)], (4, 64)[:: 1 - 2 * along], (4, 4), partition=partition)
+    assert (out == [1, -1, 2, 3, 2, 3, 2, 3]).all()
+
+
 def test_the_interior_of_a_grid_is_not_uploaded_and_its_border_is_kept(rt):
     source = """__kernel void k(__global const int *in, __global int *out, int n) {
         int x = get_global_id(0), y = get_global_id(1), z = get_global_id(2), i = (z * n + y) * n + x;

@@ -110,7 +110,8 @@ def union(boxes: Iterable[Box]) -> Region:
     merged: list[Box] = []
     for box in sorted(set(boxes), key=lambda box: (box.steps, box.start)):
         last = merged[-1] if merged else None
-        if last and last.steps == box.steps and box.start <= last.start + last.width:
+        # Fusing can take a step away, which leaves the last box out of order among those of its new shape.
+        if last and last.steps == box.steps and last.start <= box.start <= last.start + last.width:
             wider, exact = sweep(last.start, max(last.width, box.start + box.width - last.start), box.steps)
             if exact:
                 merged[-1] = wider
