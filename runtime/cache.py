@@ -14,6 +14,7 @@ from runtime.files import replacing
 T = TypeVar("T")
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_GENERATION = 2  # part of every key. Raise it once entries that an earlier release has stored may be wrong.
 
 
 def digest(data: bytes) -> bytes:
@@ -30,7 +31,7 @@ def folder() -> Path:
 
 
 def _path(section: str, key: object) -> Path:
-    return folder() / section / digest(msgspec.json.encode(key)).hex()
+    return folder() / section / digest(msgspec.json.encode([_GENERATION, key])).hex()
 
 
 def load(section: str, key: object, kind: type[T]) -> T | None:

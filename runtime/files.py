@@ -41,6 +41,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             yield file
+        if path.exists():  # or a power cut could leave neither the old contents nor the new
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError as error:
         if isinstance(error, NotWritten):

@@ -23,6 +23,7 @@ from benchmarks.plain import Plain
 from runtime import Runtime
 
 SECTIONS = {
+    "reading": analysis.reading,
     "analysis": analysis.analysis,
     "streaming": datapath.streaming,
     "staging": datapath.staging,
@@ -31,6 +32,7 @@ SECTIONS = {
     "between": suite.between,
     "tenfold": suite.tenfold,
     "chain": launches.chain,
+    "views": launches.views,
     "calls": launches.calls,
     "scaling": launches.scaling,
     "coexecution": learning.coexecution,

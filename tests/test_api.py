@@ -193,7 +193,7 @@ def test_compile_errors_have_the_users_line_numbers(rt, write):
         (N, (7,), [floats(), floats(), 2.0, N], "does not divide"),
         (N, (4, 4), [floats(), floats(), 2.0, N], "must have 1 dimension"),
         (1 << 20, (1 << 20,), [floats(), floats(), 2.0, N], "over the limit"),
-        ((0,), None, [floats(), floats(), 2.0, N], "at least 1"),
+        ((-1,), None, [floats(), floats(), 2.0, N], "at least 0"),
         ((2.5,), None, [floats(), floats(), 2.0, N], "must be integers"),
     ],
 )

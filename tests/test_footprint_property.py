@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from runtime.access import analyse
+from runtime.access.cached import analyse
 from runtime.access.footprint import Footprint
 from runtime.access.grid import Grid
 from runtime.access.source import load_source
@@ -40,7 +40,7 @@ def test_regions_hold_every_access_and_sure_regions_hold_nothing_else(seed):
     sure_cells = 0
     for index, (body, (size, local, offset)) in enumerate(zip(bodies, launches, strict=True)):
         text = f"{generate.HELPERS}#define TOUCH(i) out[(i) + 20] = 1\n__kernel void k({SIGNATURE}) {{ {body} }}"
-        summary = analyse(load_source(text), "k", {}).summary
+        summary = analyse((load_source(text).text, (), ()), "k").summary
         assert summary.understood, summary.whole_reason
         for _ in range(4):
             p, q = rng.randint(0, 14), rng.randint(-4, 40)
@@ -60,6 +60,27 @@ def test_regions_hold_every_access_and_sure_regions_hold_nothing_else(seed):
                 assert chunk != grid.whole or actual[CELLS] or not footprint.overrun(), case
                 sure_cells += sure.sum()
     assert sure_cells > 0
+
+
+@pytest.mark.parametrize("seed", range(2 * generate.ROUNDS))
+def test_bounds_proven_for_a_range_of_launches_hold_for_each(seed):
+    rng, proven, sizes = random.Random(seed), 0, {0: 90, 1: 32}
+    for _ in range(2 * KERNELS):
+        size, local, offset = generate.launch(rng)
+        body = generate.arbitrary(rng, len(size))
+        text = f"{generate.HELPERS}#define TOUCH(i) out[(i) + 20] = 1\n__kernel void k({SIGNATURE}) {{ {body} }}"
+        summary = analyse((load_source(text).text, (), ()), "k").summary
+        provable = {access for access in summary.accesses if not summary.follows_data(access)}
+        spread = Footprint(
+            summary, Grid(size, local, offset), {2: (0, 9), 3: (-4, 20)}, sizes, Grid(local, local, offset)
+        )
+        for _ in range(8 * spread.stays_inside(provable)):
+            part = tuple(width * rng.randint(1, total // width) for total, width in zip(size, local, strict=True))
+            scalars = {2: np.int32(rng.randint(0, 9)).tobytes(), 3: np.int32(rng.randint(-4, 20)).tobytes()}
+            overrun = Footprint(summary, Grid(part, local, offset), scalars, sizes).overrun()
+            assert not (overrun and overrun.access in provable), body
+            proven += any(access.param == 0 for access in provable)
+    assert proven
 
 
 def random_chunk(rng, size, local):

@@ -1,5 +1,6 @@
 """Frames through real devices."""
 
+import contextlib
 import itertools
 import threading
 
@@ -11,6 +12,7 @@ from runtime.api.bound_job import fill
 from runtime.job import load_job
 from tests import references
 from tests.conftest import ROOT
+from tests.test_host_arrays import gated
 
 SOURCE = """
 __kernel void add(__global const int *x, __global int *sum) { sum[get_global_id(0)] += x[get_global_id(0)]; }
@@ -78,6 +80,29 @@ def test_pins_make_stages_whose_queues_are_bounded(staged):
     assert [outputs["x"][0] for outputs in itertools.islice(staged.map(frames), 9)] == list(range(1, 10))
     assert next(taken) <= 10 + staged.arrangement.window + 1
     check(staged, 3)
+
+
+def test_frames_that_were_read_ahead_are_not_lost_in_silence(staged, caplog):
+    def leave_early():
+        read = threading.Event()
+        frames = (np.full(64, number, np.int32) for number in range(9) if number < 2 or not read.set())
+        with contextlib.closing(staged.map(frames)) as results:
+            assert next(results)["x"][0] == 0 and read.wait(30)
+        return frames
+
+    frames = leave_early()
+    assert [frame[0] for frame in (*staged.take_unanswered(), *frames)] == list(range(1, 9))
+    leave_early()
+    assert not caplog.text
+    staged.close()
+    assert "frames were read ahead and never answered" in caplog.text
+
+
+def test_a_frame_that_a_task_is_to_write_is_waited_for(staged):
+    with gated() as rt:
+        rt.kernel(SOURCE, "add")(64, None, np.full(64, 3, np.int32), frame := np.zeros(64, np.int32))
+        rt.open_soon()
+        assert [set(outputs["x"]) for outputs in staged.map([frame])] == [{3}]
 
 
 def test_a_slow_source_holds_up_no_result_and_its_errors_come_in_order(staged):

@@ -122,17 +122,61 @@ def test_ctrl_c_ends_a_program(start):
     assert process.returncode == -signal.SIGINT
 
 
-def test_leaving_with_a_kernel_running_keeps_the_status_and_the_output(start, tmp_path):
+def test_failing_with_a_kernel_running_keeps_the_status_and_the_output(start, tmp_path):
     ending = """
 import time
 log = open("log", "w")
 log.write("kept")
 endless(1, None, x, device="cpu"), good(1, None, x)
 while x[1] == 1: time.sleep(0.01)
-sys.exit(7)"""
+raise KeyError(7)"""
     process = start("-c", PROGRAM + ending)
-    assert (process.communicate(timeout=PATIENCE_S)[1], process.returncode) == ("", 7)
+    assert process.communicate(timeout=PATIENCE_S)[1].endswith("KeyError: 7\n") and process.returncode == 1
     assert (tmp_path / "log").read_text() == "kept"
+
+
+def test_ctrl_c_ends_the_wait_at_exit(start):
+    spinning(process := start("-c", PROGRAM + "endless(1, None, x, device='cpu')"))
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate(timeout=PATIENCE_S)[1]
+
+
+SLOW = """
+import sys, numpy as np, runtime
+from schedulers import WakeAt, whole
+opens = None
+def late(view):
+    global opens
+    opens = opens or view.now_s + 0.7
+    return whole(view.ready[0], view.devices[0]) if view.now_s > opens else [WakeAt(opens + 0.001)]
+def work(rt=None):
+    inc = (rt or runtime.Runtime(late, standin_gpu=True)).kernel("__kernel void k(__global int *y) { *y += 1; }", "k")
+    y = np.memmap("y", np.int32, "w+", shape=1)
+    for _ in range(9):
+        task = inc(1, None, y)
+    task.add_done_callback(lambda _: inc(1, None, y))
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "work()",
+        "work(runtime.Runtime()); sys.exit(0)",
+        "work(); import gc; gc.collect()",
+        "with runtime.Runtime(late) as rt:\n work(rt); sys.exit()",
+    ],
+)
+def test_a_script_that_ends_normally_finishes_its_launches(start, tmp_path, ending):
+    closes = ending.startswith("with")  # and so is closed to the callback
+    process = start("-c", SLOW.replace("task.add_done", "0 and task.add_done" if closes else "task.add_done") + ending)
+    assert (process.communicate(timeout=PATIENCE_S)[1], process.returncode) == ("", 0)
+    assert (tmp_path / "y").read_bytes() == bytes([10 - closes, 0, 0, 0])
+
+
+def test_a_failure_that_nobody_has_seen_is_shown_at_exit(start):
+    process = start("-c", SLOW + "runtime.Runtime(lambda view: 1 / 0).kernel('__kernel void k() {}', 'k')(1, None)")
+    assert "ZeroDivisionError" in process.communicate(timeout=PATIENCE_S)[1]
 
 
 def test_use_after_a_fork_is_an_error(start):

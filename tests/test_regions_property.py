@@ -124,7 +124,8 @@ def within(ranges):
 def random_ranges(rng):
     given = [sorted(rng.randint(0, 40) for _ in range(2)) for _ in range(rng.randint(0, 3))]
     given = [(start, min(stop, start + rng.choice([3, 40]))) for start, stop in given]
-    assert within(ranges := validity.merged(given)) == {byte for each in given for byte in range(*each)}
+    ranges = validity.merged(given)
+    assert within(ranges) == {byte for each in given for byte in range(*each)}
     return ranges
 
 

@@ -245,6 +245,9 @@ def test_a_long_lived_runtime_does_not_grow(select, monkeypatch):
     [
         ("for (int j = 0; j < at; j++) a[j * 16 + get_global_id(0)] += 1;", lambda turn: (16, turn)),
         ("a[at * at * 4 + get_global_id(0)] = 1;", lambda turn: (16, turn)),
+        ("a[at * (130 - at) % 4200 + get_global_id(0)] = 1;", lambda turn: (16, turn)),
+        ("a[(at == 40) * 4096 + get_global_id(0)] = 1;", lambda turn: (16, turn)),
+        ("a[(get_global_size(0) == 90) * 4096 + get_global_id(0)] = at;", lambda turn: (2 + 2 * turn, 0)),
         ("a[get_global_size(0) - at + get_global_id(0)] = 1;", lambda turn: (500 - 2 * turn, 2 * turn)),
     ],
 )

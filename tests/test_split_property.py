@@ -98,7 +98,7 @@ __kernel void k(__global int out[], Step step, int n, __constant int *restrict t
 @pytest.mark.parametrize("size", [(1000, 1), (37, 53)])
 def test_coarsening_keeps_returns_helpers_and_changed_parameters_apart(rt, coarsen, size):
     kernel, out = rt.kernel(AWKWARD, "k", coarsen=coarsen), np.zeros(size[::-1], np.int32)
-    assert kernel.summary.coarse_source
+    assert kernel.edits.coarse_source
     for add, partition in enumerate([0, 10, 5, 0, 0, 10, 10]):
         out[...] = 0
         kernel(size, None, out, {"add": add}, 2, np.int32([1, 3]), global_offset=(5, 2), partition=partition).result()

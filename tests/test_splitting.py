@@ -167,7 +167,8 @@ def test_commutative_atomics_split(rt, update):
 def test_what_cannot_be_split_runs_whole(rt, prefix, body, reason):
     source = f"{prefix}\n{SIGNATURE} {{ {ID} {body} }}"
     assert len(run(rt, source, [numbers(N), np.zeros(2 * N, np.int32), N])) == 1
-    assert reason in rt.kernel(source, "k").summary.whole_reason
+    request = rt.kernel(source, "k").request(N, 16, [numbers(N), numbers(2 * N), N], None, None, None)
+    assert reason in request.launch.layout.whole_reason
 
 
 @pytest.mark.parametrize("body", ["out[i] = out[i + 1];", "out[i] = 1; out[i + 1] = 2;"])

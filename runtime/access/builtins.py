@@ -9,10 +9,10 @@ from runtime.access.effects import Effects
 from runtime.access.prelude import GLOBAL_MEM_FENCE
 from runtime.access.summary import AccessKind, Type
 from runtime.access.syntax import VOID, Node, NotUnderstood
-from runtime.access.transform import RESTORED
-from runtime.access.values import BOOL, OFFSET, Value
+from runtime.access.transform import RESTORED, RESTORED_OF_GROUP
+from runtime.access.values import BOOL, NULL, OFFSET, Value
 
-_OF_GROUP = ("get_local_id", "get_local_size", "get_enqueued_local_size", "get_local_linear_id", *RESTORED[:2])
+_OF_GROUP = ("get_local_id", "get_local_size", "get_local_linear_id", *RESTORED_OF_GROUP)
 _WORK_ITEM = {"get_global_id", "get_work_dim", *RESTORED, *_OF_GROUP}
 _COMMUTATIVE: dict[str, AccessKind] = {
     "add": "add", "sub": "add", "inc": "add", "dec": "add",
@@ -39,6 +39,10 @@ class Builtin:
         name, effects = self.node.op, self.effects
         effects.sees_launch |= name in RESTORED
         effects.sees_groups |= name in _OF_GROUP or bool(re.search("barrier|work_group|sub_group", name))
+        if "sub_group" in name:
+            effects.keep_whole(f"devices have sub-groups of different sizes: {name} at {self.node.place}")
+        if name == "get_enqueued_num_sub_groups":  # which the transform cannot restore
+            raise NotUnderstood(f"{name} at {self.node.place}")
         flops = 2 if name in ("mad", "fma", "dot") else not _NO_ARITHMETIC.match(name)
         operand = self.node.children[0].type if self.node.children else VOID
         effects.count(_COSTLY_OPERATIONS if _COSTLY.fullmatch(name) else 1, flops, operand)
@@ -48,19 +52,23 @@ class Builtin:
         if (result := self._integer(name)) is not None:
             return result
         given_buffer = any(effects.may_be_global(arg) for arg in self.args)
+        if name in ("to_global", "to_local", "to_private"):
+            return effects.values.select(effects.values.symbol(BOOL), self.args[0], NULL)
         if match := _VECTOR_MOVE.fullmatch(name):
             self._vector_move(match[1] == "store", bool(match[2]), int(match[3] or 1))
-        elif name.endswith("fence"):
+        elif name.endswith("fence") and name != "get_fence":
             self._fence()
-        elif name.startswith(("atomic_", "atom_")):
-            self._atomic(name.split("_", 1)[1])
+        elif name == "atomic_init":
+            self._touch("write", self.args[0], self._pointee(0))
+        elif match := re.fullmatch("atom(?:ic)?_(?:fetch_)?(.*?)(?:_explicit)?", name):
+            self._atomic(match[1])
         elif name in ("async_work_group_copy", "async_work_group_strided_copy"):
             self._async_copy()
         elif match := re.fullmatch("(read|write)_image(f|h|i|ui)", name):
             self._image("read" if match[1] == "read" else "write", match[2].replace("h", "f"))
         elif name in _STORES_RESULT:
             self._touch("write", self.args[-1], self._pointee(-1))
-        elif name not in ("prefetch", "printf") and not name.startswith("get_image_") and given_buffer:
+        elif name not in ("prefetch", "printf", "get_fence") and not name.startswith("get_image_") and given_buffer:
             raise NotUnderstood(f"{name} is given a buffer at {self.node.place}")
         return effects.values.unknown(self.node.type)
 
@@ -115,7 +123,8 @@ class Builtin:
         for arg, node in zip(self.args, self.node.children, strict=True):
             if node.type.kind == "pointer" and node.type.element:
                 self.effects.record("read", arg, node.type.element.size, False, self.path, self.node)
-                self.effects.record("write", arg, node.type.element.size, False, self.path, self.node)
+                if op != "load":
+                    self.effects.record("write", arg, node.type.element.size, False, self.path, self.node)
         if self.effects.may_be_global(pointer):
             problem = "its result is used" if op in _COMMUTATIVE and element.integer else "it cannot be combined"
             self.effects.keep_whole(f"the global atomic {self.node.op} at {self.node.place}: {problem}")

@@ -28,7 +28,10 @@ def _limits(dtype: str) -> Bounds:
 class Evaluator:
     """The work-items of a chunk that reach one point of the kernel."""
 
-    def __init__(self, terms: Sequence[Term], scalars: Scalars, grid: Grid, chunk: Chunk) -> None:
+    def __init__(
+        self, terms: Sequence[Term], scalars: Scalars, grid: Grid, chunk: Chunk, smallest: Grid | None = None
+    ) -> None:
+        """With `smallest`, it stands for every launch whose size lies between that one's and `grid`'s."""
         self.domain = Domain()
         self.rough = False  # a smaller chunk may allow tighter bounds than narrowing this domain gives
         self._terms, self._scalars, self._grid = terms, scalars, grid
@@ -37,9 +40,18 @@ class Evaluator:
         self._forks_left = [_MOST_FORKS]
         self._hopeful = False  # take it that nothing wraps around; for guesses that are then checked
         self._group, self._item = [], []
-        for (start, stop), width in zip(chunk, self._local, strict=True):
-            self._group.append(self.domain.variable(start // width, stop // width - 1))
+        self._counts: list[Form] = []  # of all the launch's groups
+        self._short: list[int] = []  # the size of the chunk's last group
+        for dim, ((start, stop), width) in enumerate(zip(chunk, self._local, strict=True)):
+            self._group.append(self.domain.variable(start // width, (stop - 1) // width))
             self._item.append(self.domain.variable(0, width - 1))
+            fewest, most = (-(-each.size[dim] // width) for each in (smallest or grid, grid))
+            self._counts.append(self.domain.variable(fewest, most))
+            self._short.append(stop % width or width)
+            if stop % width:
+                self.domain.require(self._item[dim].plus(self._group[dim], width), start, stop - 1)
+            if self._counts[dim].terms:
+                self.domain.require(self._counts[dim].plus(self._group[dim], -1), 1)
 
     @property
     def group_variables(self) -> list[int | None]:
@@ -214,6 +226,8 @@ class Evaluator:
         if function == "get_work_dim":
             return Form(len(local))
         if function.endswith("linear_id"):
+            if any(count.terms for count in self._counts[:-1]) or ("local" in function and grid.uneven):
+                return self._opaque(0, math.prod(grid.size if "global" in function else local) - 1)
             ids, sizes = (position, grid.size) if "global" in function else (self._item, local)
             total = Form(0)
             for dim, each in enumerate(ids):
@@ -224,13 +238,15 @@ class Evaluator:
             return self._opaque(*_limits(dtype))
         if dim >= len(local):
             return Form(int(function.endswith(("size", "groups"))))
+        if function == "get_local_size" and self._short[dim] < local[dim]:
+            return self._opaque(self._short[dim], local[dim]) if self._group[dim].terms else Form(self._short[dim])
         return {
             "get_global_id": position[dim].shifted(grid.offset[dim]),
             "get_local_id": self._item[dim],
             "get_group_id": self._group[dim],
-            "get_global_size": Form(grid.size[dim]),
+            "get_global_size": self._counts[dim].times(local[dim]).shifted(-(-grid.size[dim] % local[dim])),
             "get_global_offset": Form(grid.offset[dim]),
-            "get_num_groups": Form(grid.size[dim] // local[dim]),
+            "get_num_groups": self._counts[dim],
         }.get(function, Form(local[dim]))
 
     def assuming(self, condition: int, holds: bool = True, afresh: bool = False) -> "Evaluator | None":

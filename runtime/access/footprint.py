@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,11 +46,17 @@ class Site:
 
 
 class Footprint:
-    def __init__(self, summary: Summary, grid: Grid, scalars: Scalars, sizes: Mapping[int, int]) -> None:
-        """`scalars` and `sizes` give the arguments' values and their lengths in bytes, by parameter."""
+    def __init__(
+        self, summary: Summary, grid: Grid, scalars: Scalars, sizes: Mapping[int, int], smallest: Grid | None = None
+    ) -> None:
+        """`scalars` and `sizes` give the arguments' values and their lengths in bytes, by parameter.
+
+        With `smallest`, it is of all the launches with sizes from that one's up to `grid`'s.
+        """
         self._summary, self._scalars, self._sizes = summary, scalars, sizes
         # A kernel that cannot tell its work-groups apart is simpler to see as single work-items.
         self._grid = grid if summary.sees_groups else grid._replace(local=None)
+        self._smallest = smallest
         self._groups = self._start(grid.whole).group_variables
         reach = self._paths(grid.whole)
         self._sites = self._locate(list(summary.accesses), grid.whole, reach)
@@ -77,6 +83,18 @@ class Footprint:
                         return Overrun(access, min(found[0] + const, found[1] + const, key=abs))
         return None
 
+    def stays_inside(self, accesses: Collection[Access]) -> bool:
+        """Whether it is proven that none of these leaves its buffer."""
+        for site in self._sites:
+            least, most = site.domain.range(site.offset)
+            for access, const in site.members:
+                if (
+                    access in accesses
+                    and not 0 <= least + const <= most + const <= self._sizes[access.param] - access.width
+                ):
+                    return False
+        return True
+
     def reach(self, param: int) -> int:
         """The bytes that a buffer needs for its accesses, as far as those can be bounded."""
         sites = (site for site in self._sites if not site.domain.is_opaque(site.offset))
@@ -94,7 +112,7 @@ class Footprint:
         return [t.access for t in touches if t.access.param == param and t.box.nbytes > 2 * self._sizes[param]]
 
     def _start(self, chunk: Chunk) -> Evaluator:
-        return Evaluator(self._summary.terms, self._scalars, self._grid, chunk)
+        return Evaluator(self._summary.terms, self._scalars, self._grid, chunk, self._smallest)
 
     def _sites_of(self, chunk: Chunk) -> Iterator[Site]:
         if chunk == self._grid.whole:
@@ -107,7 +125,7 @@ class Footprint:
                     domain = site.domain.copy()
                     for variable, (start, stop), width in zip(self._groups, chunk, widths, strict=True):
                         if variable is not None:
-                            domain.narrow(variable, start // width, stop // width - 1)
+                            domain.narrow(variable, start // width, (stop - 1) // width)
                     domain.propagate()
                     yield Site(domain, site.offset, site.members, False)
         if again := [access for site in self._sites if site.rough for access, _ in site.members]:

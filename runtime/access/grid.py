@@ -1,6 +1,7 @@
 """The shape of a launch, and parts of it."""
 
 import math
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 # For each dimension, a range of work-items counted from the launch's own global offset.
@@ -15,6 +16,19 @@ class Grid(NamedTuple):
     @property
     def whole(self) -> Chunk:
         return tuple([(0, size) for size in self.size])
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the last work-groups along some dimension are smaller than the local size."""
+        return any(size % width for size, width in zip(self.size, self.local or (), strict=False))
+
+    def even_parts(self, chunk: Chunk) -> list[tuple[Chunk, tuple[int, ...] | None]]:
+        """The chunk in parts whose work-groups are all alike, each with their size. The whole groups come first."""
+        sides = []
+        for (start, stop), width in zip(chunk, self.local or (), strict=True):
+            cut = stop - (stop - start) % width
+            sides.append([((a, b), min(width, b - a)) for a, b in ((start, cut), (cut, stop)) if a < b])
+        return [(tuple(ends for ends, _ in each), tuple(width for _, width in each)) for each in product(*sides)]
 
     def extent(self, chunk: Chunk) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The global offset and size that launch the chunk."""

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from runtime.access.computed import Definitions
 from runtime.access.directives import Directive, code_only, directives
 from runtime.errors import InputError
 from runtime.files import read_text
@@ -13,17 +14,32 @@ from runtime.files import read_text
 MAX_SOURCE_CHARS = 16 << 20
 _MAX_RECURSION = 4  # of a file without a guard into itself
 _OPENING = ("if", "ifdef", "ifndef")
+_HAS_INCLUDE = re.compile(r'\b__has_include\s*\(\s*("[^"]+"|<[^>]+>)\s*\)')
 
 
-class Flattener:
+def flatten(header: str, source: str | Path | None, search: Sequence[Path]) -> str:
+    """`header` is lines of `#define`. Its part of the result does not depend on the source."""
+    marked = set[str]()
+    while True:
+        flattener, marks = _Flattener(search, marked), ""
+        for directive in directives(code_only(header)):
+            marks += flattener.definitions.note(directive.name, directive.rest)
+        flat = f'#line 1 "<defines>"\n{header}\n' + (marks and f"{marks}\n")
+        if source is not None:
+            flat += flattener.file(source) if isinstance(source, Path) else flattener.text(source, "<source>", Path())
+        if flattener.definitions.tested <= marked:
+            return flat
+        marked |= flattener.definitions.tested
+
+
+class _Flattener:
     """It evaluates no conditions: every include that names a file is written in, whatever its branch."""
 
-    def __init__(self, search: Sequence[Path]) -> None:
-        self._search = search
+    def __init__(self, search: Sequence[Path], marked: Iterable[str]) -> None:
+        self._search, self.definitions = search, Definitions(marked)
         self._open: list[Path] = []
         # The guards of files that need not be written again, by the branches that enclose this point.
         self._guarded: ChainMap[Path, str] = ChainMap()
-        self._bodies: dict[str, set[str]] = defaultdict(set)  # of macros, which may name a file
         self._length = 0
 
     def file(self, path: Path) -> str:
@@ -52,9 +68,9 @@ class Flattener:
         parts, done, inlined = [f'#line 1 "{label}"\n'], 0, False
         for directive in found:
             name, rest, start, stop = directive
-            replacement = text[start:stop]
-            if name == "include" and (path := self._find(rest, folder)):
-                replacement, inlined = self.file(path), True
+            replacement, moves_lines = text[start:stop], False
+            if name == "include" and (included := self._included(rest, folder)) is not None:
+                replacement, moves_lines = included, True
             elif (name, rest) == ("pragma", "once"):
                 once = f"TANDEM_ONCE_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
                 replacement = f"#define {once}" + "\n" * replacement.count("\n")
@@ -62,8 +78,15 @@ class Flattener:
                     self._guarded[key] = once
             elif not (guard and directive in (found[0], found[-1])):
                 self._follow(directive, outer)
+            if name in ("define", "undef") and (marks := self.definitions.note(name, rest)):
+                replacement, moves_lines = replacement + marks, True
+            if "__has_include" in rest:  # the driver is not told where to look
+                replacement = _HAS_INCLUDE.sub(
+                    lambda test: "1" if self._find(test[1], folder) else test[0], replacement
+                )
+            inlined |= moves_lines
             # A `#line` in a branch that is not taken has no effect, so say it again after each branch.
-            if inlined and name in ("include", "else", "elif", "endif"):
+            if moves_lines or (inlined and name in ("include", "else", "elif", "endif")):
                 line = text.count("\n", 0, stop) + 2
                 replacement += f'\n#line {line} "{label}"'
             parts += [text[done:start], replacement]
@@ -78,22 +101,31 @@ class Flattener:
             self._guarded = self._guarded.parents
         if name.startswith("el") or name in _OPENING:
             self._guarded = self._guarded.new_child()
-        elif name == "define" and len(words := rest.split(None, 1)) == 2:
-            self._bodies[words[0]].add(words[1])
         elif name == "undef":
             for guards in self._guarded.maps:
                 guards.update({path: "" for path, guard in guards.items() if guard == rest})
 
+    def _included(self, operand: str, folder: Path) -> str | None:
+        """None leaves it to the driver, which may have headers of its own."""
+        operand = self.definitions.only_file(operand) or operand
+        if operand.startswith(('"', "<")):
+            return self.file(path) if (path := self._find(operand, folder)) else None
+        branches = []
+        for named, condition in self.definitions.cases(operand).items():
+            if path := self._find(named, folder):
+                self._guarded = self._guarded.new_child()
+                branches.append(f"if {condition}\n{self.file(path)}")
+                self._guarded = self._guarded.parents
+        return f"#{'#el'.join(branches)}#else\n#include {operand}\n#endif" if branches else None
+
     def _find(self, operand: str, folder: Path) -> Path | None:
-        if len(self._bodies.get(operand, ())) == 1:
-            (operand,) = self._bodies[operand]
         if not (named := re.match(r'(["<])([^">]+)[">]', operand)):
             return None
         folders = [folder, *self._search] if named[1] == '"' else self._search
         return next((each / named[2] for each in folders if (each / named[2]).is_file()), None)
 
 
-def _guard(code: str, found: list[Directive]) -> str:
+def _guard(code: str, found: Sequence[Directive]) -> str:
     """The macro of an include guard around the whole text."""
     if len(found) < 3 or (found[0].name, found[1].name) != ("ifndef", "define"):
         return ""

@@ -2,15 +2,17 @@
 
 import ctypes
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, TypeKind
 
+from runtime.access.options import language_version, meaningful
 from runtime.access.prelude import prelude
 from runtime.access.summary import Type
+from runtime.access.transform import Declaration
 
 _MAIN, _PRELUDE = "/tandem/kernel.cl", "/tandem/prelude.h"
 _DTYPES = {
@@ -18,7 +20,13 @@ _DTYPES = {
     "CHAR_U": "u1", "UCHAR": "u1", "USHORT": "u2", "UINT": "u4", "ULONG": "u8",
     "HALF": "f2", "FLOAT": "f4", "DOUBLE": "f8",
 }  # fmt: skip
-_HALF_KIND = 31  # the binding has no name for it
+_HALF_KIND, _ATOMIC_KIND, _IMAGE_KINDS, _SAMPLER_KIND = 31, 177, range(121, 157), 157  # of CXTypeKind
+_SPACES = {1: "__global", 2: "__local", 3: "__constant"}
+_VERSIONS = ("1.0", "1.1", "1.2", "2.0", "3.0", "C++")
+_FLAGS = (
+    "-x cl -target x86_64-unknown-linux-gnu -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -w"
+    " -Wno-int-conversion -Wno-implicit-int"  # drivers built on older compilers accept these, and kernels rely on it
+)
 # In the order of CXBinaryOperatorKind and CXUnaryOperatorKind.
 _BINARY = "? ? ? * / % + - << >> ? < > <= >= == != & ^ | && || = * / % + - << >> & ^ | ,"
 _UNARY = "? post+ post- pre+ pre- & * + - ~ ! ? ? + ?"
@@ -29,17 +37,32 @@ def _call(name: str, result: Any, *params: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *params)((name, cindex.conf.lib))
 
 
-def parse(text: str, options: tuple[str, ...], macros: Mapping[str, str | None]) -> Any:
-    # A version that libclang does not know is for the driver to accept or refuse.
-    standard = [option for option in options if re.fullmatch(r"-cl-std=(CL(1\.[012]|[23]\.0)|CLC\+\+)", option)]
-    flags = "-x cl -target x86_64-unknown-linux-gnu -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -w"
-    # Drivers built on older compilers accept these, and real kernels rely on that.
-    lenient = ["-Wno-int-conversion", "-Wno-implicit-int"]
-    return cindex.Index.create().parse(
-        _MAIN,
-        [*flags.split(), *lenient, "-cl-std=CL3.0", *standard, "-include", _PRELUDE],
-        [(_MAIN, text), (_PRELUDE, prelude(macros))],
-    )
+class Parser(NamedTuple):
+    flags: tuple[str, ...] = ()
+    prelude: str = ""
+
+    def parse(self, text: str, bodies: bool = True) -> Any:
+        return cindex.Index.create().parse(
+            _MAIN,
+            [*_FLAGS.split(), *self.flags, "-include", _PRELUDE],
+            [(_MAIN, text), (_PRELUDE, self.prelude)],
+            0 if bodies else cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
+        )
+
+
+def best_parse(text: str, options: tuple[str, ...], macros: Mapping[str, str | None]) -> tuple[Parser, Any, str]:
+    """With its first error.
+
+    Drivers differ in the version that they take by default, and in the later functions that they offer under an
+    earlier one. No code that two versions both accept has two meanings, so the other generation gets a try too.
+    """
+    asked, failed = language_version(options), []
+    for version in (asked if asked in _VERSIONS else "3.0", "3.0" if asked.startswith("1") else "1.2"):
+        parser = Parser((f"-cl-std=CL{version}", *meaningful(options)), prelude(macros))
+        if not (error := first_error(unit := parser.parse(text))):
+            return parser, unit, ""
+        failed.append((parser, unit, error))
+    return failed[0]
 
 
 def first_error(unit: Any) -> str:
@@ -47,22 +70,80 @@ def first_error(unit: Any) -> str:
         if diagnostic.severity >= cindex.Diagnostic.Error:
             return f"{place(diagnostic.location)}: {diagnostic.spelling}"
     if any(include.include.name != _PRELUDE for include in unit.get_includes()):
-        return "an #include names its file through a macro"
+        return "an #include could not be followed"
     return ""
 
 
-def functions(unit: Any) -> list[Cursor]:
-    """Every declaration and definition of a function in the user's text."""
+_VISITOR = ctypes.CFUNCTYPE(ctypes.c_int, Cursor, Cursor, ctypes.py_object)
+
+
+def _collect(child: Cursor, parent: Cursor, found: list[Cursor | None]) -> int:
+    try:
+        found.append(child)
+    except MemoryError:
+        return 0  # ends the visit
+    return 1
+
+
+_visitor = _VISITOR(_collect)
+
+
+def _reserve_stack(frames: int = 3) -> None:
+    """A RecursionError must strike here, and not on entering a callback, where it would be swallowed."""
+    if frames:
+        _reserve_stack(frames - 1)
+
+
+def children(cursor: Cursor) -> list[Cursor]:
+    found: list[Cursor] = []
+    _reserve_stack()
+    if _call("clang_visitChildren", ctypes.c_uint, Cursor, _VISITOR, ctypes.py_object)(cursor, _visitor, found):
+        raise MemoryError
+    for child in found:
+        child._tu = cursor._tu  # which keeps it valid
+    return found
+
+
+def _own(unit: Any, kind: CursorKind) -> Iterator[tuple[Cursor, int]]:
+    """The declarations of one kind in the user's text, each with where the one before it, of any kind, ends."""
+    before = 0
+    for cursor in children(unit.cursor):
+        if (file := cursor.location.file) and file.name == _MAIN:
+            if cursor.kind == kind:
+                yield cursor, before
+            before = max(before, cursor.extent.end.offset)
+
+
+def functions(unit: Any) -> list[Declaration]:
+    convention = _call("clang_getFunctionTypeCallingConv", ctypes.c_int, cindex.Type)
     return [
-        cursor
-        for cursor in unit.cursor.get_children()
-        if cursor.kind == CursorKind.FUNCTION_DECL and cursor.location.file.name == _MAIN
+        Declaration(
+            cursor.spelling,
+            cursor,
+            convention(cursor.type) == 200,  # kernels have their own, which libclang reports as "unexposed"
+            cursor.is_definition(),
+            (before, cursor.extent.start.offset, cursor.location.offset, cursor.extent.end.offset),
+        )
+        for cursor, before in _own(unit, CursorKind.FUNCTION_DECL)
     ]
 
 
-def is_kernel(function: Cursor) -> bool:
-    # Kernels have a calling convention of their own, which libclang reports as "unexposed".
-    return bool(_call("clang_getFunctionTypeCallingConv", ctypes.c_int, cindex.Type)(function.type) == 200)
+def strings(unit: Any) -> dict[str, str]:
+    """The literals that variables start as, by the variables' names."""
+    return {
+        cursor.spelling: value.spelling
+        for cursor, _ in _own(unit, CursorKind.VAR_DECL)
+        if (value := initializer(cursor)) and value.kind == CursorKind.STRING_LITERAL
+    }
+
+
+def address_space(clang_type: Any) -> str:
+    """Of the type itself, not of what it points to. Empty for a private or generic one."""
+    return _SPACES.get(clang_type.get_canonical().get_address_space(), "")
+
+
+def handle_kind(canonical: Any) -> Literal["image", "sampler", None]:
+    return "image" if canonical._kind_id in _IMAGE_KINDS else "sampler" if canonical._kind_id == _SAMPLER_KIND else None
 
 
 def required_local_size(kernel: Cursor) -> tuple[int, ...]:
@@ -90,7 +171,7 @@ def operator(cursor: Cursor) -> str:
 
 def initializer(variable: Cursor) -> Cursor | None:
     found = _call("clang_Cursor_getVarDeclInitializer", Cursor, Cursor)(variable)
-    return next((child for child in variable.get_children() if child == found), None)
+    return next((child for child in children(variable) if child == found), None)
 
 
 def constant(cursor: Cursor) -> int | None:
@@ -119,6 +200,10 @@ class Types:
         return self._known[key]
 
     def _convert(self, source: Any, in_struct: bool) -> Type:
+        if source._kind_id == _ATOMIC_KIND:
+            value = _call("clang_Type_getValueType", cindex.Type, cindex.Type)(source)
+            value._tu = source._tu
+            return self.of(value)
         qualifiers = {"const", "volatile", "restrict", "__private", "__global", "__local", "__constant", "__generic"}
         name = " ".join(word for word in source.spelling.split() if word not in qualifiers)
         try:
@@ -142,9 +227,12 @@ class Types:
         if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
             element = self.of(source.get_array_element_type(), in_struct)
             return Type(name, "array", size, align, count=max(source.get_array_size(), 0), element=element)
-        if source._kind_id == TypeKind.RECORD.value and source.get_declaration().kind == CursorKind.STRUCT_DECL:
+        if source._kind_id == TypeKind.RECORD.value:
+            _reserve_stack(16)
             fields = tuple(
                 (f.spelling, f.get_field_offsetof() // 8, self.of(f.type, in_struct=True)) for f in source.get_fields()
             )
-            return Type(name, "struct", size, align, fields=fields)
+            if source.get_declaration().kind == CursorKind.STRUCT_DECL:
+                return Type(name, "struct", size, align, fields=fields)
+            return Type(name, "other", size, align, members=tuple((member, kind) for member, _, kind in fields))
         return Type(name, "other", size, align)

@@ -1,76 +1,93 @@
-"""Parses a source and summarises one of its kernels. The only way into libclang."""
+"""Parses a source once, and summarises or edits any of its kernels. The only way into libclang."""
 
+import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from runtime.access import libclang
+from runtime.access.directives import code_only
 from runtime.access.interpret import interpret
-from runtime.access.source import Source
+from runtime.access.options import unknown
 from runtime.access.summary import Analysis, Param, ParamKind, Summary
 from runtime.access.syntax import NotUnderstood, Tree
-from runtime.access.transform import NotEditable, transform
+from runtime.access.transform import Editor, NotEditable
+
+MacroPairs = tuple[tuple[str, str | None], ...]
+
+_KINDS: dict[str, ParamKind] = {"__local": "local", "__constant": "constant"}
 
 
-def read(source: Source, name: str, macros: Mapping[str, str | None]) -> Analysis:
-    unit = libclang.parse(source.text, source.options, macros)
-    error = libclang.first_error(unit)
-    declarations = libclang.functions(unit)
-    kernels = {f.spelling: f for f in declarations if f.is_definition() and libclang.is_kernel(f)}
-    if name not in kernels:
-        return Analysis(None, error, tuple(kernels))
-    summary = _summarise(source, kernels[name], error, macros, declarations)
-    required = libclang.required_local_size(kernels[name])
-    summary = replace(summary, required_local=required, whole_reason=summary.whole_reason or _obstacle(summary))
-    return Analysis(summary, error, tuple(kernels))
+class _Parsed:
+    def __init__(self, text: str, options: tuple[str, ...], macros: MacroPairs) -> None:
+        self.text, self.code = text, code_only(text)
+        self.parser, unit, self.error = libclang.best_parse(text, options, dict(macros))
+        self.doubt = ""  # why even the signatures may not be those that the driver sees
+        if self.error and libclang.first_error(self.parser.parse(text, bodies=False)):
+            self.doubt = self.error
+        elif strange := unknown(options):
+            self.doubt = "it is C++" if "++" in strange[0] else f"the build option {strange[0]} may change its meaning"
+        elif re.search(r"\b__has_\w+\s*\(", self.code):
+            self.doubt = "it tests the compiler's features"
+        self.functions = libclang.functions(unit)
+        self.kernels = {f.name: f.cursor for f in self.functions if f.is_kernel and f.is_definition}
+        self.tree = Tree(text)
+
+    @cached_property
+    def editor(self) -> Editor:
+        return Editor(self.text, self.functions)
+
+    def params(self, name: str) -> tuple[Param, ...]:
+        return tuple(_param(each, self.tree.types) for each in self.kernels[name].get_arguments())
 
 
-def _summarise(
-    source: Source, cursor: Any, error: str, macros: Mapping[str, str | None], declarations: list[Any]
-) -> Summary:
-    tree = Tree(source.text)
-    params = tuple(_param(param, tree.types) for param in cursor.get_arguments())
+_parsed = lru_cache(maxsize=4)(_Parsed)
+
+
+def read(text: str, options: tuple[str, ...], macros: MacroPairs, name: str) -> Analysis:
+    parsed = _parsed(text, options, macros)
+    if name not in parsed.kernels or (parsed.error and parsed.doubt):
+        return Analysis(None, parsed.error, parsed.doubt, tuple(parsed.kernels))
+    cursor, params = parsed.kernels[name], parsed.params(name)
     try:
-        if error:
-            raise NotUnderstood(error)
-        if any("++" in option for option in source.options):
-            raise NotUnderstood("it is C++")
-        if re.search(r"\b__has_\w+\s*\(", source.text):
-            raise NotUnderstood("it tests the compiler's features")
-        kernel = tree.function(cursor)
-        summary = interpret(kernel, params)
+        if parsed.error or parsed.doubt:
+            raise NotUnderstood(parsed.error or parsed.doubt)
+        summary = interpret(parsed.tree.function(cursor), params)
     except (NotUnderstood, RecursionError) as problem:
-        reason = "code nested too deeply" if isinstance(problem, RecursionError) else problem
-        return Summary(cursor.spelling, params).opaque(f"its source is not understood ({reason})")
-
-    def edited(coarse: bool) -> str:
-        try:
-            text = transform(source.text, kernel, params, declarations, coarse)
-        except NotEditable:
-            return ""
-        return "" if libclang.first_error(libclang.parse(text, source.options, macros)) else text
-
-    return replace(summary, chunk_source=edited(False), coarse_source="" if summary.tied else edited(True))
+        reason = "code nested too deeply" if isinstance(problem, RecursionError) else str(problem)
+        summary = Summary.not_understood(name, params, reason, parsed.code)
+    if any(param.kind in ("image", "sampler") for param in params):
+        summary = replace(summary, whole_reason=summary.whole_reason or "it takes an image or a sampler")
+    return Analysis(replace(summary, required_local=libclang.required_local_size(cursor)), parsed.error, parsed.doubt)
 
 
-def _obstacle(summary: Summary) -> str:
-    if any(param.kind in ("image", "sampler") for param in summary.params):
-        return "it takes an image or a sampler"
-    if summary.sees_launch and not summary.chunk_source:
-        return "it asks for its group or the launch's size, and its source cannot be edited to restore those"
-    return ""
+def edit(text: str, options: tuple[str, ...], macros: MacroPairs, name: str, coarse: bool, alone: bool) -> str:
+    """For a kernel that is understood. Empty if it cannot be edited."""
+    parsed = _parsed(text, options, macros)
+    try:
+        edited = parsed.editor.transform(parsed.tree.function(parsed.kernels[name]), parsed.params(name), coarse, alone)
+    except NotEditable:
+        return ""
+    return "" if libclang.first_error(parsed.parser.parse(edited)) else edited
+
+
+def expand(operand: str, preambles: Sequence[str]) -> list[str]:
+    text = "#define TANDEM_QUOTE(...) #__VA_ARGS__\n#define TANDEM_TEXT(x) TANDEM_QUOTE(x)\n" + "".join(
+        f"{preamble}__constant char tandem_{index}[] = TANDEM_TEXT({operand});\n"
+        for index, preamble in enumerate(preambles)
+    )
+    found = libclang.strings(libclang.Parser().parse(text))
+    literals = [found.get(f"tandem_{index}", '""') for index in range(len(preambles))]
+    return [ast.literal_eval(f"b{literal}").decode(errors="replace") for literal in literals]
 
 
 def _param(cursor: Any, types: libclang.Types) -> Param:
-    declared = types.of(cursor.type)
-    kind: ParamKind = "value"
+    declared, canonical = types.of(cursor.type), cursor.type.get_canonical()
     if declared.kind in ("pointer", "array") and declared.element:
-        canonical = cursor.type.get_canonical()
-        words = (canonical.get_pointee() if declared.kind == "pointer" else canonical).spelling.split()
-        kind = "local" if "__local" in words else "constant" if "__constant" in words else "global"
-        return Param(cursor.spelling, kind, declared.element, "const" in words, declared.element.align)
-    if declared.kind == "other" and declared.name.endswith("_t"):
-        kind = "image" if "image" in declared.name else "sampler"
-    return Param(cursor.spelling, kind, declared)
+        target = canonical.get_pointee() if declared.kind == "pointer" else canonical
+        kind = _KINDS.get(libclang.address_space(target), "global")
+        return Param(cursor.spelling, kind, declared.element, target.is_const_qualified(), declared.element.align)
+    return Param(cursor.spelling, libclang.handle_kind(canonical) or "value", declared)

@@ -4,17 +4,19 @@ Defines and included files are written into the text, so the parser, every drive
 key see the same thing.
 """
 
+import importlib.util
+import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 
-from runtime.access.directives import code_only, directives
-from runtime.access.includes import Flattener
+from runtime.access.directives import NAME, code_only, directives
+from runtime.access.includes import flatten
+from runtime.access.options import Options
 from runtime.errors import InputError
 
-_NAME = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
 _PREPROCESSOR_NAMES = {"defined", "__FILE__", "__LINE__", "__COUNTER__", "__DATE__", "__TIME__", "__VA_ARGS__"}
 
 
@@ -26,17 +28,22 @@ class Source:
 
     def compiler_macros(self) -> frozenset[str]:
         """Names whose definition by a device's compiler could change what this source means."""
-        tested = set(re.findall(r"\b__[A-Z][A-Z0-9_]*__\b", self.text))
-        bodies: dict[str, set[str]] = {}
-        for directive in directives(code_only(self.text)):
-            names = _NAME.findall(directive.rest)
-            if directive.name.startswith(("if", "elif")):
-                tested.update(names)
-            elif directive.name == "define" and names:
-                bodies.setdefault(names[0], set()).update(names[1:])
-        while reached := tested & bodies.keys():
-            tested.update(*(bodies.pop(name) for name in reached))
-        return frozenset(name for name in tested - _PREPROCESSOR_NAMES if not name.startswith("__has_"))
+        return _compiler_macros(self.text)
+
+
+@lru_cache(maxsize=8)
+def _compiler_macros(text: str) -> frozenset[str]:
+    tested = set(re.findall(r"\b__[A-Z][A-Z0-9_]*__\b", text))
+    bodies: dict[str, set[str]] = {}
+    for directive in directives(code_only(text)):
+        names = NAME.findall(directive.rest)
+        if directive.name.startswith(("if", "elif")):
+            tested.update(names)
+        elif directive.name == "define" and names:
+            bodies.setdefault(names[0], set()).update(names[1:])
+    while reached := tested & bodies.keys():
+        tested.update(*(bodies.pop(name) for name in reached))
+    return frozenset(name for name in tested - _PREPROCESSOR_NAMES if not name.startswith("__has_"))
 
 
 @dataclass(frozen=True)
@@ -55,42 +62,30 @@ def flattened(source: Path | Flattened, defines: Mapping[str, object], options: 
 def load_source(
     source: str | Path | Flattened, defines: Mapping[str, object] | None = None, options: str | Sequence[str] = ()
 ) -> Source:
-    """`source` is a file if it is a Path. Relative -I folders start at that file's folder."""
-    folder = source.parent if isinstance(source, Path) else Path()
-    macros = dict(defines or {})
-    search, kept = [], []
-    try:
-        words = iter(_words(options))
-    except ValueError as error:
-        raise InputError(f"build options {options!r}: {error}") from None
-    for word in words:
-        if word.startswith("-D"):
-            name, equals, body = (word[2:] or next(words, "")).partition("=")
-            macros[name] = body if equals else 1
-        elif word.startswith("-I"):
-            search.append(folder / (word[2:] or next(words, "")))
-        else:
-            kept.append(word)
-    flattener = Flattener([*search, folder])
-    header = flattener.text("".join(_define(name, value) for name, value in macros.items()), "<defines>", folder)
+    """`source` is a file if it is a Path. Relative -I folders start at that file's folder.
+
+    It takes in all that PyOpenCL would add to a build, since the drivers are given nothing but the result.
+    """
+    folder, parsed = source.parent if isinstance(source, Path) else Path(), Options(dict(defines or {}))
+    parsed.add(options, folder)
+    parsed.folders += [folder, Path(), *_pyopencl_headers()]
+    parsed.add(os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), Path())
+    header, kept = "".join(_define(name, value) for name, value in parsed.macros.items()), tuple(parsed.kept)
     if isinstance(source, Flattened):
-        return Source(source.label, header + source.text, tuple(kept))
+        return Source(source.label, flatten(header, None, parsed.folders) + source.text, kept)
     if isinstance(source, Path):
-        return Source(source.name, header + flattener.file(source), tuple(kept))
+        return Source(source.name, flatten(header, source, parsed.folders), kept)
     if not isinstance(source, str) or re.fullmatch(r"[^\n;{}]*\.cl", source):
         raise InputError(f"a source is OpenCL C as a str, or a file as a pathlib.Path, not {source!r:.80}")
-    text = source.removeprefix("\ufeff").replace("\r\n", "\n")
-    return Source("<source>", header + flattener.text(text, "<source>", folder), tuple(kept))
+    text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return Source("<source>", flatten(header, text, parsed.folders), kept)
 
 
-def _words(options: str | Sequence[str]) -> list[str]:
-    if isinstance(options, str):
-        return shlex.split(options)
-    words = []
-    for entry in map(str, options or ()):
-        # Only an entry such as "-D N=4" is split: "my folder" is one word.
-        words += shlex.split(entry) if re.match(r"-\S+\s+-|-[DI]\s", entry) else [entry]
-    return words
+@cache
+def _pyopencl_headers() -> list[Path]:
+    """Without importing it, which a cluster's client has no need to."""
+    spec = importlib.util.find_spec("pyopencl")
+    return [Path(folder, "cl") for folder in (spec and spec.submodule_search_locations) or ()]
 
 
 def _define(name: str, value: object) -> str:

@@ -1,5 +1,6 @@
 """What the analysis knows about a kernel before any launch. Summaries are cached on disk."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ class Type(Struct, frozen=True):
     count: int = 1  # a vector's lanes or an array's length
     element: "Type | None" = None  # of a vector, an array or a pointer
     fields: "tuple[tuple[str, int, Type], ...]" = ()  # name, byte offset, type
+    members: "tuple[tuple[str, Type], ...]" = ()  # of a union, whose kind is "other"
 
     @property
     def integer(self) -> bool:
@@ -44,7 +46,7 @@ class Param(Struct, frozen=True):
     type: Type  # what a pointer points to, else the parameter's own type
     const: bool = False
     align: int = 1  # the strictest alignment that the kernel's loads and stores assume
-    pixels: str = ""  # how an image's pixels are used: "f", "i" or "ui"
+    pixels: str = ""  # how an image's pixels are used: "f", "i" or "ui"; "?" if that is not known
 
 
 class Term(Struct, frozen=True, array_like=True):
@@ -82,8 +84,14 @@ class Summary(Struct, frozen=True):
     sees_launch: bool = True  # calls a work-item function that a global offset does not restore
     # For each loop body: its path, a rough count of all its operations, and a count of those on floats.
     operations: tuple[tuple[tuple[int, ...], int, int], ...] = ()
-    chunk_source: str = ""  # the source after `transform`; empty if it cannot be edited
-    coarse_source: str = ""  # likewise
+
+    @classmethod
+    def not_understood(cls, name: str, params: tuple[Param, ...], reason: str, code: str) -> "Summary":
+        """`code` is the whole source, whose calls are all that tells how an image's pixels are used."""
+        uses = {each.replace("h", "f") for each in re.findall(r"\b(?:read|write)_image(f|h|i|ui)\b", code)}
+        pixels = uses.pop() if len(uses) == 1 else "?"
+        params = tuple(replace(param, pixels=pixels) if param.kind == "image" else param for param in params)
+        return cls(name, params).opaque(f"its source is not understood ({reason})")
 
     @property
     def tied(self) -> str:
@@ -92,19 +100,31 @@ class Summary(Struct, frozen=True):
             return "it requires one local size"
         return self.whole_reason or ("its result may depend on the local size" if self.sees_groups else "")
 
+    def reads(self, index: int) -> bool:
+        return not self.understood or any(each.param == index and each.kind != "write" for each in self.accesses)
+
     def writes(self, index: int) -> bool:
         return index in self.written
 
     def shaping_params(self) -> list[int]:
         """The value parameters that some access or the length of some loop depends on."""
-        reached = {term for access in self.accesses for term in (access.offset, *access.path)}
-        reached.update(term for path, _, _ in self.operations for term in path)
-        waiting = list(reached)
+        roots = {term for access in self.accesses for term in (access.offset, *access.path)}
+        roots.update(term for path, _, _ in self.operations for term in path)
+        return sorted({self.terms[index].data[0] for index in self._reached(roots) if self.terms[index].op == "arg"})
+
+    def follows_data(self, access: Access) -> bool:
+        """Whether its index, or its happening at all, may be any that the contents of memory give it."""
+        reached = self._reached({access.offset, *access.path})
+        counters = {self.terms[index].args[0] for index in reached if self.terms[index].op in ("loop", "trips")}
+        return any(self.terms[index].op == "unknown" and not self.terms[index].data for index in reached - counters)
+
+    def _reached(self, roots: set[int]) -> set[int]:
+        reached, waiting = set(roots), list(roots)
         while waiting:
             new = set(self.terms[waiting.pop()].args) - reached
             reached |= new
             waiting += new
-        return sorted({self.terms[index].data[0] for index in reached if self.terms[index].op == "arg"})
+        return reached
 
     def opaque(self, reason: str) -> "Summary":
         """This kernel with nothing but its signature taken for granted."""
@@ -118,6 +138,7 @@ class Summary(Struct, frozen=True):
             understood=False,
             whole_reason=reason,
             sees_groups=True,
+            sees_launch=True,
         )
 
 
@@ -126,4 +147,5 @@ class Analysis(Struct, frozen=True):
 
     summary: Summary | None
     error: str = ""  # the parser's first complaint; a device's compiler may disagree
-    kernels: tuple[str, ...] = ()  # the names of all the source's kernels
+    doubt: str = ""  # why only that compiler can be sure of the signature
+    kernels: tuple[str, ...] = ()  # if there is no summary: the names of the source's kernels

@@ -1,19 +1,23 @@
 """libclang's cursors as a small, regular tree that the interpreter can walk many times."""
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from clang.cindex import Cursor, CursorKind
 
 from runtime.access import libclang
+from runtime.access.directives import code_only
 from runtime.access.summary import Type
 
 VOID = Type("void", "other")
 UNFOLLOWED = -1  # in place of a variable's identity
 
 _MAX_DEPTH = 200
+_LONGEST_TABLE = 256  # whose entries are looked at
 _PLAIN = {
     "COMPOUND_STMT": "block", "DECL_STMT": "block", "NULL_STMT": "block", "IF_STMT": "if",
     "DO_STMT": "do", "SWITCH_STMT": "switch", "BREAK_STMT": "break", "CONTINUE_STMT": "continue",
@@ -59,6 +63,7 @@ class Node:
 @dataclass(eq=False)
 class Function:
     name: str
+    start: int  # of its definition in the text, in bytes
     params: list[Node]
     body: Node
 
@@ -72,6 +77,8 @@ class Tree:
         self._text = text.encode()
         self._open: set[str] = set()
         self._variables: dict[int, int] = {}
+        self._tables: dict[int, tuple[int, ...]] = {}  # both by declaration
+        self._firm: dict[int, bool] = {}
         self._depth = 0
 
     def function(self, cursor: Cursor) -> Function:
@@ -80,18 +87,22 @@ class Tree:
             raise NotUnderstood(f"{cursor.spelling} calls itself")
         if key not in self.functions:
             self._open.add(key)
-            params = [self._declaration(param, None) for param in cursor.get_arguments()]
-            body = next(child for child in cursor.get_children() if child.kind == CursorKind.COMPOUND_STMT)
-            self.functions[key] = Function(cursor.spelling, params, self._node(body))
-            self._open.remove(key)
-            for node in self.functions[key].body.walk():
+            try:
+                params = [self._declaration(param, None) for param in cursor.get_arguments()]
+                body = self._node(next(c for c in libclang.children(cursor) if c.kind == CursorKind.COMPOUND_STMT))
+            finally:
+                self._open.remove(key)
+            for node in body.walk():
                 if node.kind == "stray case":
                     raise NotUnderstood(f"a case label inside another statement at {node.place}")
+            self.functions[key] = Function(cursor.spelling, cursor.extent.start.offset, params, body)
         return self.functions[key]
 
     def _declaration(self, cursor: Cursor, value: Cursor | None) -> Node:
         is_param = cursor.kind == CursorKind.PARM_DECL
-        shared = not is_param and _stored_in("__local", cursor)  # other work-items change it
+        shared = not is_param and libclang.address_space(cursor.type) == "__local"  # other work-items change it
+        if value and self._is_long_table(cursor, value):
+            value = None
         # The address of clang's declaration: macros can put two variables at one location.
         number = self._variables.setdefault(cursor.data[0], UNFOLLOWED if shared else len(self._variables))
         kind = self.types.of(cursor.type)
@@ -100,12 +111,13 @@ class Tree:
         )
 
     def _node(self, cursor: Cursor) -> Node:
-        # Python's own limit would strike inside a callback from libclang, which swallows the error.
-        self._depth += 1
-        if self._depth > _MAX_DEPTH:
+        if self._depth >= min(_MAX_DEPTH, sys.getrecursionlimit() // 5):
             raise NotUnderstood("code nested too deeply")
-        node = self._convert(cursor)
-        self._depth -= 1
+        self._depth += 1
+        try:
+            node = self._convert(cursor)
+        finally:
+            self._depth -= 1
         if node.kind in ("cast", "binary", "update", "choose", "call") or (node.kind == "unary" and node.op != "*"):
             node.type = _decayed(node.type)
         elif node.kind in ("index", "unary") and node.type.kind == "array":
@@ -119,16 +131,17 @@ class Tree:
         if kind == "VAR_DECL":
             self._refuse_shared_variable(cursor)
             return self._declaration(cursor, libclang.initializer(cursor))
-        if cursor.kind.is_declaration():
+        if (category := _category(cursor.kind)) == "declaration":
             return Node("block", VOID, cursor)
-        result = self.types.of(cursor.type) if cursor.kind.is_expression() else VOID
+        result = self.types.of(cursor.type) if category == "expression" else VOID
         if kind in _CONSTANTS:
             return self._constant(cursor, result)
         if kind == "DECL_REF_EXPR":
             return self._reference(cursor, result)
         if kind == "CALL_EXPR":
             return self._call(cursor, result)
-        parts = [self._node(c) for c in cursor.get_children() if not (c.kind.is_reference() or c.kind.is_attribute())]
+        children = libclang.children(cursor)
+        parts = [self._node(child) for child in children if _category(child.kind) != "other"]
         if kind in _PLAIN:
             return Node(_PLAIN[kind], result, cursor, parts)
         if kind in _OPERATORS and (symbol := libclang.operator(cursor)) != "?":
@@ -149,7 +162,11 @@ class Tree:
             )
         if kind == "FOR_STMT":
             return self._for(cursor, parts)
-        if kind == "UNEXPOSED_EXPR" and (node := self._unexposed(cursor, result, parts)):
+        if (
+            kind == "UNEXPOSED_EXPR"
+            and (len(children) < 2 or not parts or result.name == "void")
+            and (node := self._unexposed(cursor, result, parts))
+        ):
             return node
         what = {"GOTO_STMT": "a goto", "LABEL_STMT": "a label", "ASM_STMT": "assembly"}.get(
             kind, "an unusual construct"
@@ -157,11 +174,33 @@ class Tree:
         raise NotUnderstood(f"{what} at {libclang.place(cursor.location)}")
 
     def _constant(self, cursor: Cursor, result: Type) -> Node:
-        value = libclang.constant(cursor) if result.integer else None
+        value = self._value(cursor) if result.integer else None
         return Node("unknown" if value is None else "constant", result, cursor, number=value or 0)
 
+    def _value(self, cursor: Cursor) -> int | None:
+        value = libclang.constant(cursor)
+        return value if value is not None and self._is_firm(cursor) else None
+
+    def _is_firm(self, cursor: Cursor, follow: bool = True) -> bool:
+        """Whether no `double` literal goes into a constant. A driver may read one as a float."""
+        kind = cursor.kind.name
+        if kind in ("INTEGER_LITERAL", "FLOATING_LITERAL"):
+            return kind == "INTEGER_LITERAL" or self.types.of(cursor.type).dtype != "f8"
+        if kind == "DECL_REF_EXPR" and follow:
+            target = cursor.referenced
+            target = target.semantic_parent if target.kind == CursorKind.ENUM_CONSTANT_DECL else target
+            if (key := target.data[0]) not in self._firm:
+                self._firm[key] = True  # for an enum's references to itself
+                try:
+                    self._firm[key] = self._is_firm(target.get_definition() or target)
+                except RecursionError:
+                    self._firm[key] = False
+            return self._firm[key]
+        follow &= kind != "CXX_UNARY_EXPR"  # `sizeof` needs no value
+        return all(self._is_firm(child, follow) for child in libclang.children(cursor))
+
     def _refuse_shared_variable(self, variable: Cursor) -> None:
-        if _stored_in("__global", variable) and not variable.type.is_const_qualified():
+        if libclang.address_space(variable.type) == "__global" and not variable.type.is_const_qualified():
             raise NotUnderstood(f"the program-scope variable {variable.spelling}, which work-groups share")
 
     def _reference(self, cursor: Cursor, result: Type) -> Node:
@@ -176,15 +215,25 @@ class Tree:
             return node
         else:
             number = UNFOLLOWED  # at program scope
-        lanes = self._table(target, result) if result.kind == "array" else ()
-        return Node("variable", result, cursor, number=number, lanes=lanes)
+        if result.kind == "array" and target.data[0] not in self._tables:
+            self._tables[target.data[0]] = self._table(target, result)
+        return Node("variable", result, cursor, number=number, lanes=self._tables.get(target.data[0], ()))
+
+    def _is_long_table(self, variable: Cursor, value: Cursor) -> bool:
+        """Whether it starts as many plain numbers, which touch nothing and would take long to walk."""
+        if (kind := self.types.of(variable.type)).kind != "array" or kind.size <= _LONGEST_TABLE:
+            return False
+        listed = code_only(self._text[value.extent.start.offset : value.extent.end.offset].decode(errors="replace"))
+        plain = listed.startswith("{") and not re.search(r"(?<![\w.])[A-Za-z_]", listed)
+        return plain or libclang.address_space(variable.type) == "__constant"
 
     def _table(self, variable: Cursor, array: Type) -> tuple[int, ...]:
         """The least and greatest entry of a constant array of small integers, such as a stencil's offsets."""
         fixed = {"const", "__constant"} & set(re.findall(r"\w+", variable.type.get_canonical().spelling))
-        if not (fixed and array.element and array.element.integer and (listed := libclang.initializer(variable))):
+        if not (fixed and array.element and array.element.integer and array.count <= _LONGEST_TABLE):
             return ()
-        values = [libclang.constant(entry) for entry in listed.get_children()]
+        listed = libclang.initializer(variable)
+        values = [self._value(entry) for entry in libclang.children(listed)] if listed else []
         known = [value for value in values if value is not None and abs(value) < 1 << (8 * array.element.size - 1)]
         signs_fit = array.element.dtype[0] == "i" or all(value >= 0 for value in known)
         return (min(known), max(known)) if len(known) == array.count > 0 and signs_fit else ()
@@ -232,8 +281,6 @@ class Tree:
             return self._constant(cursor, result)
         if result.name == "void":  # a designated initializer
             return Node("list", result, cursor, parts)
-        if len(list(cursor.get_children())) > 1:
-            return None
         base = parts[0]
         if base.type.kind == "pointer" and result.kind in ("number", "vector"):
             if base.type.element and base.type.element.kind == "vector":
@@ -255,10 +302,11 @@ class Tree:
         return tuple("xyzw".index(letter) for letter in match[1])
 
 
-def _stored_in(space: str, variable: Cursor) -> bool:
-    """Whether the variable itself, not what it points to, is in this address space."""
-    declared = variable.type.get_canonical()
-    return bool(declared.get_address_space() == {"__global": 1, "__local": 2}[space])
+@cache
+def _category(kind: CursorKind) -> str:
+    if kind.is_reference() or kind.is_attribute():
+        return "other"
+    return "declaration" if kind.is_declaration() else "expression" if kind.is_expression() else "statement"
 
 
 def _decayed(kind: Type) -> Type:

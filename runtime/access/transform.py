@@ -8,9 +8,11 @@ A coarse kernel goes one step further: it is told its ids as well, and a new ker
 
 import re
 import struct
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runtime.access.directives import code_only
+from runtime.access.directives import code_only, directives
 from runtime.access.grid import Chunk, Grid
 from runtime.access.summary import Param
 
@@ -18,16 +20,23 @@ if TYPE_CHECKING:
     from runtime.access.syntax import Function
 
 # A global offset alone does not make these give the whole launch's values.
-RESTORED = ("get_group_id", "get_num_groups", "get_global_size", "get_global_offset", "get_global_linear_id")
+RESTORED_OF_GROUP = ("get_group_id", "get_num_groups", "get_enqueued_local_size")
+RESTORED = (*RESTORED_OF_GROUP, "get_global_size", "get_global_offset", "get_global_linear_id")
 
+# The launch is its sizes, its offsets, its counts of groups and the chunk's first group, each in a quarter. The last
+# lanes of the first three hold its local size. Groups that are smaller than that run in an NDRange of their own.
 # The constant is only for functions that this kernel never calls; a parameter hides it elsewhere.
 _HEADER = """
 __constant ulong16 tandem_launch = (ulong16)(0);
-size_t tandem_pick(ulong4 v, uint d) { return d == 0 ? v.s0 : d == 1 ? v.s1 : d == 2 ? v.s2 : v.s3; }
-size_t tandem_group_id(ulong16 launch, uint d) { return get_group_id(d) + tandem_pick(launch.scdef, d); }
-#define get_global_size(d) tandem_pick(tandem_launch.s0123, d)
-#define get_global_offset(d) tandem_pick(tandem_launch.s4567, d)
-#define get_num_groups(d) tandem_pick(tandem_launch.s89ab, d)
+size_t tandem_pick(ulong3 v, uint d, size_t beyond) { return d == 0 ? v.s0 : d == 1 ? v.s1 : d == 2 ? v.s2 : beyond; }
+size_t tandem_group_id(ulong16 launch, uint d) {
+    bool uneven = get_local_size(d) != tandem_pick(launch.s37b, d, 1);
+    return uneven ? tandem_pick(launch.s89a, d, 1) - 1 : get_group_id(d) + tandem_pick(launch.scde, d, 0);
+}
+#define get_global_size(d) tandem_pick(tandem_launch.s012, d, 1)
+#define get_global_offset(d) tandem_pick(tandem_launch.s456, d, 0)
+#define get_num_groups(d) tandem_pick(tandem_launch.s89a, d, 1)
+#define get_enqueued_local_size(d) tandem_pick(tandem_launch.s37b, d, 1)
 #define get_group_id(d) tandem_group_id(tandem_launch, d)
 #define get_global_linear_id() (((get_global_id(2) - tandem_launch.s6) * tandem_launch.s1 \\
     + get_global_id(1) - tandem_launch.s5) * tandem_launch.s0 + get_global_id(0) - tandem_launch.s4)
@@ -51,8 +60,8 @@ ulong16 tandem_turned(ulong16 launch, uint turn) {
     launch.se += tandem_id(2, turn);
     return launch;
 }
-bool tandem_inside(ulong16 v) { return tandem_pick(v.scdef, TANDEM_ALONG) < tandem_pick(v.s89ab, TANDEM_ALONG); }
-#define get_global_id(d) tandem_pick(tandem_launch.scdef, d)
+bool tandem_inside(ulong16 v) { return tandem_pick(v.scde, TANDEM_ALONG, 0) < tandem_pick(v.s89a, TANDEM_ALONG, 1); }
+#define get_global_id(d) tandem_pick(tandem_launch.scde, d, 0)
 """
 _COARSE_KERNEL = """
 __kernel void {name}(ulong16 tandem_chunk{declared}) {{
@@ -68,6 +77,16 @@ __kernel void {name}(ulong16 tandem_chunk{declared}) {{
 Edit = tuple[int, int, str]  # start, stop, replacement
 
 
+class Declaration(NamedTuple):
+    """Of a function in the user's text."""
+
+    name: str
+    cursor: Any
+    is_kernel: bool
+    is_definition: bool
+    offsets: tuple[int, int, int, int]  # in bytes: the end of whatever is declared before it, its start, name and end
+
+
 class NotEditable(Exception):
     """A macro produces a declaration that the transform would change, or hides a restored function."""
 
@@ -80,42 +99,79 @@ def coarsened(coarse_source: str, turns: int, along: int, strided: bool) -> str:
 
 def launch_arguments(grid: Grid, chunk: Chunk, bases: list[int], coarse: bool = False) -> list[bytes]:
     local = grid.local or (1,) * len(grid.size)
-    ones, zeros = (1,) * (4 - len(local)), (0,) * (4 - len(local))
-    groups = [size // width for size, width in zip(grid.size, local, strict=True)]
+    ones, zeros = (1,) * (3 - len(local)), (0,) * (3 - len(local))
+    groups = [-(-size // width) for size, width in zip(grid.size, local, strict=True)]
     first = [start // width for (start, _), width in zip(chunk, local, strict=True)]
     if coarse:
         first, groups = ([a + b for a, b in zip(grid.offset, ends, strict=True)] for ends in zip(*chunk, strict=True))
-    launch = struct.pack("16Q", *grid.size, *ones, *grid.offset, *zeros, *groups, *ones, *first, *zeros)
+    x, y, z = (*local, *ones)
+    launch = struct.pack("16Q", *grid.size, *ones, x, *grid.offset, *zeros, y, *groups, *ones, z, *first, *zeros, 0)
     return [launch, *[base.to_bytes(8, "little", signed=True) for base in bases]]
 
 
-def transform(text: str, kernel: "Function", params: tuple[Param, ...], declarations: list[Any], coarse: bool) -> str:
-    replaced = (*RESTORED, "get_global_id") if coarse else RESTORED
-    if re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)}|get_global_id)\b", code_only(text)):
-        raise NotEditable
-    if coarse and re.search(r"\b(__func__|__(PRETTY_)?FUNCTION__|_*asm_*)\b", code_only(text)):
-        raise NotEditable
-    source = text.encode()  # libclang counts bytes
-    buffers = [index for index, param in enumerate(params) if param.kind == "global"]
-    header, edits = _HEADER + _COARSE_HEADER * coarse, _rebase(source, kernel, params, buffers)
-    helpers = _needing_launch(kernel, replaced)
-    for function in {kernel.name: kernel, **helpers}.values():
-        name, added = function.name, ["ulong16 tandem_launch"]
-        if function is kernel:
-            added += [f"long tandem_base_{index}" for index in buffers]
-            name = "__attribute__((always_inline)) tandem_item" if coarse else name
-        else:  # declarations get a new name; calls, which macros may have made, reach it through a macro
-            name, given = f"tandem_with_{name}", [f"tandem_{n}" for n in range(len(function.params))]
-            header += f"#define {function.name}({', '.join(given)}) {name}({', '.join(['tandem_launch', *given])})\n"
-        opening = f"{name}({', '.join(added)}{',' if function.params else ''}"
-        for cursor in declarations:
-            if cursor.spelling == function.name:
-                pattern = re.escape(function.name) + r"\s*\((\s*void\s*(?=\)))?"
-                start, stop = _literal(source, cursor.location.offset, pattern)
+class Editor:
+    """Transforms any of the kernels of one source."""
+
+    def __init__(self, text: str, declarations: Sequence[Declaration]) -> None:
+        code, self._source = code_only(text), text.encode()  # libclang counts bytes
+        self._redefines = bool(re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)}|get_global_id)\b", code))
+        self._names_itself = bool(re.search(r"\b(__func__|__(PRETTY_)?FUNCTION__|_*asm_*)\b", code))
+        self._counts = "__COUNTER__" in code
+        self._declarations = defaultdict[str, list[Declaration]](list)
+        for each in declarations:
+            self._declarations[each.name].append(each)
+        self._removals = {each.offsets[1:3]: self._removal(each) for each in declarations if each.is_definition}
+
+    def transform(self, kernel: "Function", params: tuple[Param, ...], coarse: bool, alone: bool) -> str:
+        """If it is to stand `alone`, the functions that it does not call are left out."""
+        if self._redefines or (coarse and self._names_itself):
+            raise NotEditable
+        source, buffers = self._source, [index for index, param in enumerate(params) if param.kind == "global"]
+        header, edits = _HEADER + _COARSE_HEADER * coarse, _rebase(source, kernel, params, buffers)
+        called = _needs_launch(kernel, (*RESTORED, "get_global_id") if coarse else RESTORED)
+        edits += self._without_others({function.start for function in called}) if alone else []
+        for function in {each.name: each for each, needs in called.items() if needs or each is kernel}.values():
+            name, added = function.name, ["ulong16 tandem_launch"]
+            if function is kernel:
+                added += [f"long tandem_base_{index}" for index in buffers]
+                name = "__attribute__((always_inline)) tandem_item" if coarse else name
+            else:  # declarations get a new name; calls, which macros may have made, reach it through a macro
+                name, given = f"tandem_with_{name}", [f"tandem_{n}" for n in range(len(function.params))]
+                passed = ", ".join(["tandem_launch", *given])
+                header += f"#define {function.name}({', '.join(given)}) {name}({passed})\n"
+            opening = f"{name}({', '.join(added)}{',' if function.params else ''}"
+            for each in self._declarations[function.name]:
+                start, stop = _literal(source, each.offsets[2], re.escape(function.name) + r"\s*\((\s*void\s*(?=\)))?")
                 edits.append((start, stop, opening + "\n" * source.count(b"\n", start, stop)))
-    for start, stop, replacement in sorted(edits, reverse=True):
-        source = source[:start] + replacement.encode() + source[stop:]
-    return header + source.decode() + (_coarse_kernel(kernel, len(buffers)) if coarse else "")
+        parts, done = [header], 0
+        for start, stop, replacement in sorted(edits):
+            if start < done:
+                raise NotEditable
+            parts += source[done:start].decode(), replacement
+            done = stop
+        return "".join([*parts, source[done:].decode(), _coarse_kernel(kernel, len(buffers)) if coarse else ""])
+
+    def _without_others(self, kept: set[int]) -> list[Edit]:
+        """All or none, because one that stayed might call one that went."""
+        edits = [edit for (start, _), edit in self._removals.items() if start not in kept]
+        shared = len({start for start, _ in self._removals}) < len(self._removals)  # one macro makes several
+        if None in edits or shared or self._counts:
+            raise NotEditable
+        return list(filter(None, edits))
+
+    def _removal(self, definition: Declaration) -> Edit | None:
+        """Its lines stay. None unless it is all written out, with nothing before it that might belong to it."""
+        before, start, _, stop = definition.offsets
+        gap, own = (code_only(self._source[a:b].decode()) for a, b in ((before, start), (start, stop)))
+        if re.sub(r"(?m)^\s*#.*|[\s;]", "", gap) or not own.endswith("}") or before > start:
+            return None
+        lines = [""] * (self._source.count(b"\n", start, stop) + 1)
+        text = self._source[start:stop].decode()
+        for directive in directives(own):
+            if directive.name != "pragma" or directive.rest.startswith("OPENCL EXTENSION"):
+                first, kept = text.count("\n", 0, directive.start), text[directive.start : directive.stop].split("\n")
+                lines[first : first + len(kept)] = kept
+        return start, stop, "\n".join(lines)
 
 
 def _coarse_kernel(kernel: "Function", buffers: int) -> str:
@@ -150,8 +206,8 @@ def _literal(source: bytes, offset: int, pattern: str) -> tuple[int, int]:
     raise NotEditable
 
 
-def _needing_launch(kernel: "Function", replaced: tuple[str, ...]) -> dict[str, "Function"]:
-    """The helpers that call a replaced function, directly or not."""
+def _needs_launch(kernel: "Function", replaced: tuple[str, ...]) -> dict["Function", bool]:
+    """The kernel and all its helpers, each with whether it calls a replaced function, directly or not."""
     needs: dict[Function, bool] = {}
 
     def visit(function: "Function") -> bool:
@@ -162,4 +218,4 @@ def _needing_launch(kernel: "Function", replaced: tuple[str, ...]) -> dict[str, 
         return needs[function]
 
     visit(kernel)
-    return {function.name: function for function, needed in needs.items() if needed and function is not kernel}
+    return needs

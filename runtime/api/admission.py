@@ -9,7 +9,6 @@ import numpy as np
 from runtime import breadcrumbs
 from runtime.access.boxes import total_bytes
 from runtime.api.common import Common
-from runtime.api.loans import Loans
 from runtime.api.request import Request
 from runtime.api.signature import build_failure, refusal
 from runtime.devices.device import Device
@@ -20,6 +19,7 @@ from runtime.devices.transfers import staging_pays
 from runtime.engine.estimates import cost_of, effective_class
 from runtime.errors import InputError, RunError
 from runtime.host import usable_cores
+from runtime.memory.flags import is_writeable
 from runtime.plan.calls import source_text
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
@@ -34,7 +34,7 @@ Policy: TypeAlias = Literal["earliest", "by class", "by deadline", "unknown"]
 Build = tuple[Device, str, bool]  # a program's text, and whether it will need staging buffers
 
 
-def check(request: Request, devices: Sequence[Device], loans: Loans) -> None:
+def check(request: Request, devices: Sequence[Device]) -> None:
     """Refuse what cannot run, and note the devices that cannot run it."""
     launch = request.launch
     summary = launch.layout.summary
@@ -47,7 +47,7 @@ def check(request: Request, devices: Sequence[Device], loans: Loans) -> None:
             f"{overrun.access.place} {verb} {param.name}[{last // param.type.size}], out of bounds: "
             f"{param.name} has {size // param.type.size} elements of {param.type.name}"
         )
-    check_writeable(request, loans)
+    check_writeable(request)
     if request.pin is not None and not any(device.matches(request.pin) for device in devices):
         raise InputError(f"it is pinned to {request.pin!r}, but the devices are {', '.join(d.id for d in devices)}")
     note_unfit(request, devices)
@@ -60,10 +60,10 @@ def note_unfit(request: Request, devices: Sequence[Device]) -> None:
             request.refused[device.id] = reason
 
 
-def check_writeable(request: Request, loans: Loans) -> None:
+def check_writeable(request: Request) -> None:
     summary = request.launch.layout.summary
     for index in summary.written:
-        if isinstance(arg := request.launch.args[index], np.ndarray) and not loans.writeable(arg):
+        if isinstance(arg := request.launch.args[index], np.ndarray) and not is_writeable(arg):
             raise InputError(f"it may write to {summary.params[index].name}, but that array is read-only")
 
 
@@ -83,6 +83,8 @@ def _unfit(request: Request, device: Device) -> str:
         return f"local size {list(local)} is over the limit of {limit}"
     if (needed := sum(arg.size for arg in launch.args if isinstance(arg, LocalMemory))) > device.local_bytes:
         return f"{needed:,} bytes of local memory are over the limit of {device.local_bytes:,}"
+    if launch.layout.driver_evens and not device.takes_uneven_groups:
+        return f"it cannot run this kernel with a local size, {list(local or ())}, that does not divide the global size"
     if launch.images and not device.has_images:
         return "it has no images"
     if 2 * sum(launch.layout.storage_bytes.values()) + (1 << 16) > min(device.memory_bytes, device.largest_allocation):
@@ -185,7 +187,7 @@ def _build(request: Request, build: Build) -> None:
         if staged:
             device.resources.staging.warm()
     except BuildError as error:
-        if text in (launch.source.text, launch.layout.summary.chunk_source):
+        if text in (launch.source.text, launch.layout.edits.chunk_source):
             request.refused[device.id] = refusal(error)
         else:
             request.shape.tuning.give_up(device.id)

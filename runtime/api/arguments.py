@@ -8,8 +8,9 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.access.summary import Param, Summary, Type
+from runtime.access.summary import Param, Summary
 from runtime.api.arrays import Array
+from runtime.api.datatypes import check_buffer
 from runtime.api.scalars import describe, pack, packer
 from runtime.errors import InputError
 from runtime.plan.launch import Argument, LocalMemory, Sampler, image_shape
@@ -76,31 +77,9 @@ def _check(param: Param, value: Any) -> Argument | Array:
         raise InputError(f"an array of {value.dtype} is not plain data in this machine's byte order")
     if param.kind == "image":
         _check_image(param, value)
-    elif not _suits(param, value.dtype):
-        raise InputError(f"it points to {param.type.name}, but the array holds {value.dtype}")
-    elif value.dtype.names and param.type.fields:
-        _check_records(param.type, value.dtype)
+    else:
+        check_buffer(param.type, value.dtype, value.shape)
     return value
-
-
-def _suits(param: Param, dtype: np.dtype[Any]) -> bool:
-    if param.type.kind not in ("number", "vector") or param.type.size == 1:
-        return True  # structs, void and bytes can be laid over anything
-    if dtype.names or (param.type.dtype[1] == "1" and dtype.kind in "iu" and dtype.itemsize > 1):
-        return dtype.itemsize == param.type.size  # one element for each vector, as for packed pixels
-    size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-    wanted = "fc" if param.type.dtype[0] == "f" else "iu"
-    return size == int(param.type.dtype[1]) and dtype.kind in wanted
-
-
-def _check_records(struct: Type, dtype: np.dtype[Any]) -> None:
-    offsets = {name: field[1] for name, field in (dtype.fields or {}).items()}
-    if dtype.itemsize != struct.size or any(offsets.get(name, at) != at for name, at, _ in struct.fields):
-        places = ", ".join(f"{name} at {at}" for name, at, _ in struct.fields)
-        own = ", ".join(f"{name} at {at}" for name, at in offsets.items())
-        raise InputError(
-            f"{struct.name} has {struct.size} bytes, with {places}; but the records have {dtype.itemsize}, with {own}"
-        )
 
 
 def _check_image(param: Param, array: NDArray[Any]) -> None:
@@ -110,5 +89,10 @@ def _check_image(param: Param, array: NDArray[Any]) -> None:
     if len(shape) != int(param.type.name[-4]) or channels not in (1, 2, 4) or not array.size:
         raise InputError(f"an image is ([depth,] height, width[, 1, 2 or 4 channels]), not {array.shape}")
     kinds = {"f": "f4 f2 u1 u2 i1 i2", "i": "i1 i2 i4", "ui": "u1 u2 u4"}
+    if param.pixels == "?" and array.dtype.kind in "iu" and array.itemsize < 4:
+        raise InputError(
+            f"its source does not show whether pixels of {array.dtype} are used as integers or as floats; "
+            "convert them to 32 bits"
+        )
     if array.dtype.str[1:] not in kinds.get(param.pixels, " ".join(kinds.values())).split():
         raise InputError(f"the kernel cannot use pixels of {array.dtype}")

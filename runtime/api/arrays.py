@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runtime.errors import InputError
+from runtime.memory.flags import is_writeable
+from runtime.memory.locks import Use, write_locks
+from runtime.memory.owners import as_principal
 from runtime.plan.memory import aligned_zeros, as_bytes, owner_of
 
 if TYPE_CHECKING:
@@ -28,14 +31,17 @@ class Array:
         self.discard.atexit = False
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """A copy of the contents, once the tasks that write them are done."""
+        """A copy of the contents, once the tasks that write them, and those that use `out`, are done."""
         if out is None:
-            out = aligned_zeros(self.shape, self.dtype)
+            out = as_principal(aligned_zeros(self.shape, self.dtype))
         elif not (isinstance(out, np.ndarray) and (out.shape, out.dtype) == (self.shape, self.dtype)):
             raise InputError(f"out must be a NumPy array of {self.dtype} and shape {self.shape}")
+        elif not (out.flags.c_contiguous and is_writeable(out)):
+            raise InputError("out must be C-contiguous and writeable")
+        else:
+            write_locks.wait_for_turn([Use(out, False, True)])
+            write_locks.unlock_if_idle(out)
         with self.launcher.at_rest(self.datum):
-            if not (out.flags.c_contiguous and out.flags.writeable):
-                raise InputError("out must be C-contiguous and writeable, and not in use by a task")
             self.datum.copy_to(as_bytes(out), owner_of(out))
         return out
 

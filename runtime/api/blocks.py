@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runtime.access.grid import Grid
-from runtime.api.task import Failures, Task
+from runtime.api.task import Task
 from runtime.devices.stream import Event
 from runtime.devices.timing import Stamps, phases, queued_ns, stamps
 from runtime.engine.history import ChunkRecord
 from runtime.measure.costs import LaunchTiming
+from runtime.memory.failures import Failures
 
 
 class Episode:

@@ -106,6 +106,7 @@ def _use(rt: Runtime, bound: BoundJob, step: Step) -> _Use:
         if request.shape.claims[storage].replaces(nbytes)
     }
     summary = request.launch.layout.summary
-    read = {each.param for each in summary.accesses if each.kind != "write"} if summary.understood else names.keys()
     images = {names[param] for param in request.launch.images}
-    return _Use(set(names.values()) - replaced, written, images, {names[param] for param in read if param in names})
+    return _Use(
+        set(names.values()) - replaced, written, images, {names[param] for param in names if summary.reads(param)}
+    )

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from runtime.api.registry import Registry
-from runtime.api.task import Failures, Spoiled, Task
+from runtime.api.task import Task
 from runtime.devices.residence import Datum
 from runtime.engine.history import ChunkRecord, History, kernel_time_s
 from runtime.errors import Dropped
 from runtime.measure.costs import CostModel, LaunchTiming
+from runtime.memory.failures import Failures, Spoiled
 from runtime.tune.library import Library
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ class Common:
         for datum in written:
             self.spoil(datum, error)
         task.conclude(error)
+        return task
+
+    def idle_task(self) -> Task:
+        """For a launch with no work-items. It has no history, and so needs no number."""
+        task = Task(-1, self.failures)
+        task.conclude(None)
         return task
 
     def note_outcome(self, request: "Request", error: BaseException | None) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import schedulers
 from runtime.api import admission
 from runtime.api.launcher import Launcher
+from runtime.api.request import Request
 from runtime.api.task import Task
 from runtime.errors import InputError, located
 
@@ -29,7 +30,19 @@ def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedule
         raise InputError("a request takes one or more results of `bind`, from kernels of the same Runtime")
     if launcher.recordings:
         raise InputError("a launch with a deadline cannot be recorded")
-    requests = [call.request() for call in calls]
+    calls = [call for call in calls if not call.is_empty()]
+    if not calls:
+        return launcher.common.idle_task()
+    uses = [use for call in calls for use in call.kernel.uses(call.args)]
+    launcher.inputs.wait_for_others(uses)
+    return launcher.inputs.launch(
+        uses,
+        any(call.kernel.writes_resident(call.args) for call in calls),
+        lambda copies: _submit(launcher, [call.request(copies) for call in calls], target),
+    )
+
+
+def _submit(launcher: Launcher, requests: list[Request], target: schedulers.Request) -> Task:
     for request in requests:
         request.target = target
     with launcher.holding(requests):

@@ -16,7 +16,6 @@ from runtime import breadcrumbs
 from runtime.access.grid import Grid
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
-from runtime.api.interrupts import Uninterrupted
 from runtime.api.journal import Entry, Journal, Remake
 from runtime.api.lease import Lease, Lent, lent_by
 from runtime.api.request import Request
@@ -25,6 +24,7 @@ from runtime.api.task import DirectTask, Task
 from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.stream import Event, Step, Stream, Tokens, has_ended
+from runtime.interrupts import Uninterrupted
 from runtime.plan.calls import DEFAULT
 
 if TYPE_CHECKING:
@@ -345,8 +345,13 @@ class Direct:
                 block.events, closing = [], True
                 self._record(block)
         steps = len(stream.steps)
+        if tampering := self._lease.tampering():
+            self._common.failures.add(tampering)
+            for datum in stream.written:
+                self._common.spoil(datum, tampering)
         if (
             closing
+            or tampering
             or self._novel
             or (steps > self._settled_steps and (steps > _SMALL_STEPS or self._lease.nbytes > _SMALL_BYTES))
         ):
@@ -360,7 +365,7 @@ class Direct:
             self.era = object()
             stream.forget_claims()
         self._settled_steps = steps
-        self._conclude(None)
+        self._conclude(tampering)
 
     def close(self) -> None:
         self.settle(closing=True)

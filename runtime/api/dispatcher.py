@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,28 +20,32 @@ from runtime.devices.crew import Crew
 from runtime.devices.device import Device
 from runtime.devices.execute import Attempt, Order, execute, recover
 from runtime.devices.health import Refused
+from runtime.devices.residence import Datum
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
-from runtime.engine.estimates import Operand, Work
+from runtime.engine.estimates import Work
 from runtime.engine.history import ChunkRecord, kernel_time_s
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Submission, Submitted, Woken
 from runtime.errors import RunError
 from runtime.measure.costs import KernelCosts
-from runtime.plan.layout import Layout
+from runtime.memory.locks import write_locks
 from runtime.plan.validity import Validity, without
 
 if TYPE_CHECKING:
     from runtime.tune.online import OnlineTuner
 
 _SAVE_EVERY_S = 10
+_MOST_SUPERSEDED = 256  # tasks in a row, so that waiting for one ends even if more keep coming
 _OWN_MEMORY = 1 << 40  # below minus this, made-up memory orders the tasks of a request
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Pending:
     task: Task
     request: Request
     work: Work
+    error: BaseException | None = None
+    superseded: set[Datum] = field(default_factory=set)  # where a later task is to bring its results home
 
 
 @dataclass(slots=True)
@@ -57,12 +61,17 @@ class _Trip:
     landed: bool = False
 
 
-def _supersede(operand: Operand, layout: Layout, storage: int, later: Layout, later_storage: int) -> None:
-    """A result need not go to the host if a later task writes the same elements again."""
-    overwritten = later.use(later.grid.whole)[later_storage].gapless
+def _supersede(pending: _Pending, storage: int, later: Request, later_storage: int) -> bool:
+    """A result need not go to the host if a later task writes the same elements again. Its task then ends with that."""
+    layout, theirs, operand = pending.request.launch.layout, later.launch.layout, pending.work.operands[storage]
+    overwritten = theirs.use(theirs.grid.whole)[later_storage].gapless
     written = layout.claims(layout.grid.whole)[storage].written
-    if (layout, storage) == (later, later_storage) or not without(written, overwritten):
-        operand.homeward = False
+    covered = (layout, storage) == (theirs, later_storage) or not without(written, overwritten)
+    if not (covered and operand.homeward and pending.request.data and pending.request.target in (None, later.target)):
+        return False
+    operand.homeward = False
+    pending.superseded.add(pending.request.data[storage])
+    return True
 
 
 def _as_one(submissions: Sequence[Submission], requests: Sequence[Request]) -> list[Submission]:
@@ -90,6 +99,7 @@ class Dispatcher:
         self._setbacks = {device.id: deque[tuple[_Trip, Attempt]]() for device in devices}
         self._pending: dict[int, _Pending] = {}
         self._futures: dict[int, Task] = {}  # which are concluded a little after the engine has finished them
+        self._put_off = defaultdict[Datum, list[_Pending]](list)  # ended, but with results there that are not home
         self.repeats: Counter[KernelCosts] = Counter()  # the pending launches of each kernel
         self.changed = threading.Condition(common.lock)
         self.placed = defaultdict[str, list[schedulers.Placement]](list)  # by device, those that have not ended
@@ -126,9 +136,9 @@ class Dispatcher:
             datum.tasks += 1
             datum.writers += bool(claim.written)
             if claim.written and index < len(work.operands):
-                if datum.last_writer:
-                    datum.last_writer(request.launch.layout, index)
-                datum.last_writer = partial(_supersede, work.operands[index], request.launch.layout, index)
+                again = datum.last_writer and datum.superseded < _MOST_SUPERSEDED and datum.last_writer(request, index)
+                datum.superseded = datum.superseded + 1 if again else 0
+                datum.last_writer = partial(_supersede, self._pending[task.id], index)
             if datum.nbytes:
                 spans.append(Span(datum.address, datum.address + datum.nbytes, bool(claim.written)))
         shape, able = request.shape, frozenset(request.able)
@@ -139,9 +149,15 @@ class Dispatcher:
         return Submission(seen, spans, work)
 
     def drain(self) -> None:
-        while self._futures and (tasks := [task for task in self._futures.copy().values() if not task.done()]):
-            for task in reversed(tasks):
-                Future.exception(task)
+        while self.join():
+            pass
+
+    def join(self) -> bool:
+        """Wait for the tasks so far. Returns whether there were any."""
+        tasks = self._futures and [task for task in self._futures.copy().values() if not task.done()]
+        for task in reversed(tasks or []):
+            task.join()
+        return bool(tasks)
 
     def cancel(self) -> None:
         """The chunks that have started still end. No other will."""
@@ -285,13 +301,18 @@ class Dispatcher:
         common.conclude_due()
 
     def _finish(self, finished: Finished) -> None:
-        pending, error = self._pending.pop(finished.task.id), finished.error
+        pending = self._pending.pop(finished.task.id)
         request, pending.task.ended_s = pending.request, time.perf_counter()
+        error, ended = finished.error or write_locks.tampering(request.borrowed), list[_Pending]()
         self.repeats[request.shape.costs] -= 1
         for index, claim in request.claims.items():
             datum = request.data[index]
             datum.tasks -= 1
             datum.writers -= bool(claim.written)
+            if datum in pending.superseded:
+                self._put_off[datum].append(pending)
+            if claim.written and not (datum.writers and (error or datum in pending.superseded)):
+                ended += self._came_home(datum, fetch=bool(error))
             if not datum.tasks:
                 datum.expected, datum.last_writer, datum.landing = datum.valid, None, None
         self._common.note_outcome(request, error)
@@ -299,6 +320,22 @@ class Dispatcher:
             self._common.registry.release(request)
         except Exception as problem:  # while fetching results
             self._common.failures.add(error := error or problem)
-        Future.add_done_callback(pending.task, lambda _: self._futures.pop(finished.task.id))
-        self._common.due.append((pending.task, error))
+        pending.error = pending.error or error
+        for each in ended + [pending] * (not pending.superseded and pending not in ended):
+            Future.add_done_callback(each.task, lambda _, id=each.task.id: self._futures.pop(id))  # type: ignore[misc]
+            self._common.due.append((each.task, each.error))
         self.changed.notify_all()
+
+    def _came_home(self, datum: Datum, fetch: bool) -> list[_Pending]:
+        """The tasks that can end now. With `fetch`, the one that should have brought their results has failed."""
+        waiting = self._put_off.pop(datum, [])
+        try:
+            if waiting and fetch:
+                datum.bring_home(datum.everything)
+        except Exception as problem:
+            self._common.failures.add(problem)
+            for each in waiting:
+                each.error = each.error or problem
+        for each in waiting:
+            each.superseded.remove(datum)
+        return [each for each in waiting if not each.superseded]

@@ -15,9 +15,14 @@ _USUAL_GROUP = 256
 _MOST_ITEMS = 1 << 62
 
 
-def make_grid(summary: Summary, size: Sizes, local: Sizes | None, offset: Sizes | None, largest_group: int) -> Grid:
-    """`largest_group` is the largest work-group that every device of the run takes."""
-    sizes = _dimensions("global size", size, 1)
+def make_grid(
+    summary: Summary, size: Sizes, local: Sizes | None, offset: Sizes | None, largest_group: int, uneven: bool
+) -> Grid:
+    """`largest_group` is the largest work-group that every device of the run takes.
+
+    With `uneven`, the last work-groups may be smaller than the others.
+    """
+    sizes = _dimensions("global size", size, 0)
     offsets = (0,) * len(sizes) if offset is None else _dimensions("offset", offset, 0, len(sizes))
     group = None if local is None else _dimensions("local size", local, 1, len(sizes))
     if math.prod(sizes) + max(offsets) > _MOST_ITEMS:
@@ -28,9 +33,13 @@ def make_grid(summary: Summary, size: Sizes, local: Sizes | None, offset: Sizes 
             raise InputError(f"the kernel requires local size {list(required)}, not {list(group)}")
     if group is None and summary.sees_groups:
         group = _chosen(sizes, min(_USUAL_GROUP, largest_group))
-    if group and any(total % width for total, width in zip(sizes, group, strict=True)):
-        raise InputError(f"local size {list(group)} does not divide global size {list(sizes)}")
-    return Grid(sizes, group, offsets)
+    grid = Grid(sizes, group, offsets)
+    if grid.uneven and not uneven:
+        raise InputError(
+            f"local size {list(group or ())} does not divide global size {list(sizes)}; round that up, or let the "
+            "last work-groups be smaller with the build option -cl-std=CL3.0"
+        )
+    return grid._replace(local=None) if grid.uneven and not (summary.sees_groups or required) else grid
 
 
 def _dimensions(what: str, given: Any, least: int, count: int | None = None) -> tuple[int, ...]:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from runtime.api.blocks import Block, Episode, Row
 from runtime.api.common import Common
 from runtime.api.direct import Direct
-from runtime.api.interrupts import Uninterrupted
 from runtime.api.routing import Route
-from runtime.api.task import DirectTask, Spoiled, Task
+from runtime.api.task import DirectTask, Task
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.immediate import Immediate
 from runtime.devices.residence import loss
 from runtime.devices.stream import Tokens
 from runtime.errors import DataLost
+from runtime.interrupts import Uninterrupted
+from runtime.memory.failures import Spoiled
 
 if TYPE_CHECKING:
     from runtime.tune.online import OnlineTuner

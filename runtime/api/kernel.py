@@ -10,8 +10,10 @@ from operator import call, itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runtime.access.grid import Grid
+from runtime.access.options import allow_uneven_groups
 from runtime.access.source import Source
 from runtime.api.admission import check_writeable
 from runtime.api.arguments import check_arguments, tokenizer
@@ -29,9 +31,14 @@ from runtime.api.sweeps import Sweep
 from runtime.api.task import Task
 from runtime.devices.stream import Tokens
 from runtime.errors import InputError, located
+from runtime.measure.costs import KernelCosts
+from runtime.memory.flags import is_writeable
+from runtime.memory.inputs import wait_to_read
+from runtime.memory.locks import Use
+from runtime.memory.owners import principal_of
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
-from runtime.plan.memory import window
+from runtime.plan.memory import address_of, window
 from runtime.tune.library import Tuning
 
 Scalars = tuple[tuple[int, bytes], ...]  # by parameter
@@ -39,6 +46,13 @@ ByteCounts = tuple[tuple[int, int], ...]
 
 _MOST_SWEEPS, _FEW_SHAPES = 64, 4
 _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
+
+
+_VIEWS = frozenset([np.ndarray, np.void, list, tuple, dict])  # values that may be, or hold, a user's memory
+
+
+class _NoWorkItems(InputError):
+    """Of a launch that is otherwise in order."""
 
 
 @dataclass(slots=True)
@@ -49,7 +63,7 @@ class _Given:
     args: Sequence[Any]
     partition: int | None
     device: str | None
-    key: Hashable  # equal for calls that differ only in scalars that shape nothing
+    key: Any  # equal for calls that differ only in scalars that shape nothing
     tokens: Tokens
 
 
@@ -59,24 +73,37 @@ class Call:
     def __init__(
         self, kernel: "Kernel", size: Any, local: Any, args: Sequence[Any], offset: Any, device: str | None
     ) -> None:
-        self.kernel, self._given = kernel, (size, local, args, offset, None, device)
+        self.kernel, self.args, self._given = kernel, args, (size, local, offset, device)
         self._checked: Request | None = None
 
     def __call__(self) -> Task:
-        size, local, args, offset, _, device = self._given
-        return self.kernel(size, local, *args, global_offset=offset, device=device)
+        size, local, offset, device = self._given
+        return self.kernel(size, local, *self.args, global_offset=offset, device=device)
 
-    def request(self) -> Request:
-        """A new one. Only what can have changed is checked again."""
-        launcher = self.kernel.launcher
+    def is_empty(self) -> bool:
+        """The first time, this checks it."""
+        try:
+            self._checked = self._checked or self._new_request(self.args)
+        except _NoWorkItems:
+            return True
+        return False
+
+    def request(self, copies: Mapping[int, NDArray[Any]]) -> Request:
+        """A new one, with copies in place of some arrays. Only what can have changed is checked again."""
+        if copies or not (self._checked and self._checked.repeatable):
+            return self._new_request([copies.get(id(arg), arg) for arg in self.args])
         with located(f"kernel {self.kernel.name}"):
-            if self._checked and self._checked.repeatable:
-                launcher.check_open()
-                check_writeable(self._checked, launcher.common.registry.loans)
-            else:
-                launcher.check(request := self.kernel.request(*self._given))
-                self._checked = request
+            self.kernel.launcher.check_open()
+            check_writeable(self._checked)
         return copy.copy(self._checked)
+
+    def _new_request(self, args: Sequence[Any]) -> Request:
+        size, local, offset, device = self._given
+        try:
+            self.kernel.launcher.check(request := self.kernel.request(size, local, args, offset, None, device))
+        except InputError as error:
+            raise type(error)(f"kernel {self.kernel.name}: {error}") from None
+        return request
 
 
 def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
@@ -87,11 +114,15 @@ class Kernel:
     def __init__(self, source: Source, name: str, launcher: Launcher, coarsen: Mapping[str, int]) -> None:
         self.name, self._coarsen = name, coarsen
         self._source, self.launcher, self._direct = source, launcher, launcher.direct
-        self._lock, self._loans = launcher.common.lock, launcher.common.registry.loans
-        self.summary, self._refused = read_kernel(source, name, launcher.devices)
-        with self._lock:
-            self._costs = launcher.common.costs.kernel(source.text, source.options, name)
-        self._largest_group = min(device.traits.largest_group for device in launcher.devices)
+        self._lock, self._inputs = launcher.common.lock, launcher.inputs
+        self.summary, self.edits, self._refused = read_kernel(source, name, launcher.devices)
+        self._costs: KernelCosts | None = None  # read from the disk when it is first launched
+        self._make_grid = partial(
+            make_grid,
+            self.summary,
+            largest_group=min(device.traits.largest_group for device in launcher.devices),
+            uneven=allow_uneven_groups(source.options),
+        )
         # Only the arguments that reach an index or a loop shape a launch: a new seed or scale needs no new plan.
         self._shaping = self.summary.shaping_params()
         params = self.summary.params
@@ -100,11 +131,15 @@ class Kernel:
         self._indices = {i: params[i].type.dtype[0] == "i" for i in self._shaping if params[i].type.kind == "number"}
         self._telling, self._unswept = _picker(telling), _picker([i for i in telling if i not in self._indices])
         self._arrayless = _picker([index for index in telling if params[index].kind in ("value", "local", "sampler")])
+        self._values = [index for index, param in enumerate(params) if param.kind == "value"]
+        self._arrays = [  # each parameter's place, whether it is read and written, and its name
+            (index, self.summary.reads(index), self.summary.writes(index), f"{param.name} of kernel {name}")
+            for index, param in enumerate(params)
+            if param.kind in ("global", "constant", "image")
+        ]
         self.habits: dict[Hashable, Habit] = {}
         self._sweeps: dict[Hashable, Sweep] = {}
-        self._grid = lru_cache(maxsize=16, typed=True)(
-            partial(make_grid, self.summary, largest_group=self._largest_group)
-        )
+        self._grid = lru_cache(maxsize=16, typed=True)(self._make_grid)
         self._shape = lru_cache(maxsize=256)(self._lay_out)  # for arrays of the same sizes
         self._placed = lru_cache(maxsize=256)(self._place)  # for the very same arrays
 
@@ -119,6 +154,10 @@ class Kernel:
         deadline: float | None = None,
     ) -> Task:
         """Start the kernel once the earlier tasks that share its arrays are done."""
+        if len(args) == len(self._tokenizers):
+            for index in self._values:
+                if type(args[index]) in _VIEWS:
+                    wait_to_read(args[index])
         if deadline is not None:
             if partition is not None:
                 raise InputError(f"kernel {self.name}: a launch with a deadline has no partition class")
@@ -132,22 +171,56 @@ class Kernel:
             known = self._direct.known.get(key)
         except Exception:  # the checks below say what is wrong, if anything is
             key, tokens, known = None, (), None
-        if self.habits and key and (habit := self.habits.get(self.habit_key(key, tokens))):
+        if known and known.claimed:  # its arrays are in its hands already
             with self._lock:
-                task = self.launcher.habits.run(habit, tokens, args)
-        if known and not task:
-            with self._lock:
-                task = self._direct.again(known, tokens, args)
+                task = self._direct.again(known, tokens, args) if known.claimed else None
+        if not task:
+            if self._inputs.may_be_busy():
+                self._inputs.wait_for_others(self.uses(args))
+            if self.habits and key and (habit := self.habits.get(self.habit_key(key, tokens))):
+                with self._lock:
+                    task = self.launcher.habits.run(habit, tokens, args)
         if task and not self.launcher.recordings:
             return task
         given = _Given(global_size, local_size, global_offset, args, partition, device, key, tokens)
         try:
-            task = task or self._start(given)
+            task = task or (self._start(given) if self._can_all_be_locked(args) else self._take_and_start(given))
+        except _NoWorkItems:
+            task = self.launcher.common.idle_task()
         except InputError as error:
             raise InputError(f"kernel {self.name}: {error}") from None
         if self.launcher.recordings:
             self._record(given)
         return task
+
+    def uses(self, args: Sequence[Any]) -> list[Use]:
+        """Of the NumPy arrays, leaving out those that the checks will refuse."""
+        return [
+            Use(array, read, written, name)
+            for index, read, written, name in (self._arrays if len(args) == len(self._tokenizers) else ())
+            if isinstance(array := args[index], np.ndarray) and array.flags.c_contiguous and not array.dtype.hasobject
+        ]
+
+    def writes_resident(self, args: Sequence[Any]) -> bool:
+        return any(isinstance(arg, Array) and self.summary.writes(index) for index, arg in enumerate(args))
+
+    def _can_all_be_locked(self, args: Sequence[Any]) -> bool:
+        for arg in args:  # noqa: SIM110 - it is quicker
+            if isinstance(arg, np.ndarray) and principal_of(arg) is not arg:
+                return False
+        return True
+
+    def _take_and_start(self, given: _Given) -> Task:
+        def start(copies: Mapping[int, NDArray[Any]]) -> Task:
+            if not copies:
+                return self._start(given)
+            args = [copies.get(id(arg), arg) for arg in given.args]
+            tokens = tuple(map(call, self._tokenizers, args)) if given.key else ()
+            key = given.key and (*given.key[:-1], self._telling(tokens))
+            size, local, offset = given.size, given.local, given.offset
+            return self._start(_Given(size, local, offset, args, given.partition, given.device, key, tokens))
+
+        return self._inputs.launch(self.uses(given.args), self.writes_resident(given.args), start)
 
     def habit_key(self, key: Any, tokens: Tokens) -> Hashable:
         """From a call's key: equal for calls that differ only in their arrays, and in scalars that shape nothing."""
@@ -162,16 +235,20 @@ class Kernel:
         device: str | None = None,
     ) -> Call:
         """The launch, not started yet, for `Runtime.submit`."""
+        wait_to_read([arg for index, arg in enumerate(args) if index in self._values])
         return Call(self, *self._frozen(global_size, local_size, args, global_offset), device)
 
     def _frozen(self, size: Any, local: Any, args: Sequence[Any], offset: Any) -> tuple[Any, Any, list[Any], Any]:
         """The caller may go on to change a list that it has passed."""
-        values = [index for index, param in enumerate(self.summary.params) if param.kind == "value"]
         size, local, offset = copy.deepcopy((size, local, offset))
-        return size, local, [copy.deepcopy(arg) if index in values else arg for index, arg in enumerate(args)], offset
+        return size, local, [copy.deepcopy(arg) if i in self._values else arg for i, arg in enumerate(args)], offset
 
     def _start(self, given: _Given) -> Task:
         direct, partition, device = self._direct, given.partition, given.device
+        if known := direct.known.get(given.key):
+            with self._lock:
+                if task := direct.again(known, given.tokens, given.args):
+                    return task
         family = given.key and (self, partition, device, len(given.args), self._unswept(given.tokens))
         if (known := direct.known.get(family)) and (sweep := self._sweeps.get(family)):
             grid = self._grid(given.size, given.local, given.offset)
@@ -222,8 +299,11 @@ class Kernel:
         if partition is not None and not (isinstance(partition, Integral) and 0 <= partition <= 10):
             raise InputError(f"partition {partition!r} must be an integer from 0 to 10")
         summary = self.summary
-        grid = make_grid(summary, size, local, offset, self._largest_group)
+        grid = self._make_grid(size, local, offset)
         args = check_arguments(summary, given)
+        if 0 in grid.size:
+            self.launcher.check_open()
+            raise _NoWorkItems(f"global size {list(grid.size)} has no work-items")
         extents, local_bytes, images, lent, lasting = [], [], {}, [], list[object]()
         repeatable = True
         for index, arg in enumerate(args):
@@ -234,11 +314,14 @@ class Kernel:
                 args[index] = arg.backing
                 extents.append(Extent(index, arg.datum.address, arg.nbytes))
             elif isinstance(arg, np.ndarray):
-                if not summary.understood and summary.params[index].const and not self._loans.writeable(arg):
+                if not summary.understood and summary.params[index].const and not is_writeable(arg):
                     # Such a kernel is taken to write every buffer. Let that not bar a read-only `const` one.
+                    wait_to_read(arg)
                     args[index], repeatable = (arg := arg.copy()), False
-                extents.append(Extent(index, arg.ctypes.data, arg.nbytes))
-                lent.append((arg, not summary.params[index].const and summary.writes(index)))
+                extents.append(Extent(index, address_of(arg), arg.nbytes))
+                lent.append(
+                    Use(arg, True, summary.writes(index), f"{summary.params[index].name} of kernel {self.name}")
+                )
                 if summary.params[index].kind == "image":
                     images[index] = window(extents[-1].address, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             elif isinstance(arg, LocalMemory):
@@ -258,7 +341,7 @@ class Kernel:
     def _place(
         self, grid: Grid, scalars: Scalars, extents: tuple[Extent, ...], local_bytes: ByteCounts, reference: bool
     ) -> tuple[Shape, Storages]:
-        storages = gather_storages(self.summary, extents)
+        storages = gather_storages(self.summary, self.edits, extents)
         sizes = local_bytes + tuple([(extent.param, extent.nbytes) for extent in extents])
         return self._shape(grid, scalars, sizes, storages.bindings, reference), storages
 
@@ -267,7 +350,9 @@ class Kernel:
     ) -> Shape:
         summary = self.summary.opaque("it is the reference") if reference else self.summary
         null_pointers = dict.fromkeys(range(len(summary.params)), 0)
-        layout = Layout(summary, grid, dict(scalars), null_pointers | dict(sizes), bindings)
+        layout = Layout(summary, self.edits, grid, dict(scalars), null_pointers | dict(sizes), bindings)
         with self._lock:
+            source, model = self._source, self.launcher.common.costs
+            self._costs = self._costs or model.kernel(source.text, source.options, self.name)
             tuning = Tuning(self.launcher.common.library, self._costs.key, layout, self._coarsen)
         return Shape(layout, self._costs, tuning)

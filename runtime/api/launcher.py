@@ -15,7 +15,6 @@ from runtime.api.common import Common
 from runtime.api.direct import Direct
 from runtime.api.dispatcher import Dispatcher
 from runtime.api.habits import Habits
-from runtime.api.interrupts import Uninterrupted
 from runtime.api.recording import Recording
 from runtime.api.request import Request
 from runtime.api.routing import TINY_S, Route, Router
@@ -26,6 +25,9 @@ from runtime.devices.residence import Datum
 from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
 from runtime.errors import DataLost, RunError
+from runtime.interrupts import Uninterrupted
+from runtime.memory.failures import spoiling
+from runtime.memory.inputs import Inputs
 from runtime.plan.validity import HOME
 
 _TICK_S = 0.005
@@ -46,11 +48,12 @@ class Launcher:
         self.habits = Habits(common, self.direct, lambda: self._dispatcher.idle and not self.closed)
         self._watcher: threading.Thread | None = None
         self.recordings: dict[int, Recording] = {}  # by thread
+        self.inputs, common.registry.borrower = Inputs(self, common.failures), self
         lifetime.launchers.add(self)
 
     def check(self, request: Request) -> None:
         self.check_open()
-        admission.check(request, self.devices, self.common.registry.loans)
+        admission.check(request, self.devices)
 
     def check_open(self) -> None:
         if self.closed:
@@ -216,6 +219,11 @@ class Launcher:
         self.settle()
         self._dispatcher.drain()
 
+    def finish_submitted(self) -> None:
+        """Unlike `drain`, it ends even if another thread goes on launching."""
+        self.settle()
+        self._dispatcher.join()
+
     @contextmanager
     def at_rest(self, datum: Datum) -> Iterator[None]:
         """Holds the lock, at a time when no task writes the array."""
@@ -289,6 +297,8 @@ class Launcher:
         for device in self.devices:
             device.close()
         self.common.registry.sightings.clear()
+        self.inputs.clear()
+        spoiling.pop(self.common.failures, None)
         self.leave()
 
     def leave(self) -> None:

@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from runtime.api.registry import Registry
 from runtime.api.request import Request
 from runtime.devices.residence import Datum
+from runtime.errors import RunError
+from runtime.memory.flags import is_writeable
+from runtime.memory.locks import Receipt, Use, write_locks
+from runtime.plan.memory import address_of
 
 
 class Lent(NamedTuple):
@@ -21,18 +25,24 @@ class Lent(NamedTuple):
     param: int
     datum: Datum
     written: bool
-    const: bool
+    name: str
     description: tuple[object, ...]
 
 
 def _describe(array: NDArray[Any]) -> tuple[object, ...]:
-    return array.ctypes.data, array.nbytes, array.dtype, array.flags.c_contiguous
+    return address_of(array), array.shape, array.dtype, array.flags.c_contiguous
 
 
 def lent_by(request: Request) -> list[Lent]:
     launch, summary = request.launch, request.launch.layout.summary
     return [
-        Lent(param, datum, summary.writes(param), summary.params[param].const, _describe(array))
+        Lent(
+            param,
+            datum,
+            summary.writes(param),
+            f"{summary.params[param].name} of kernel {summary.name}",
+            _describe(array),
+        )
         for param, binding in launch.layout.bindings.items()
         if not (datum := request.data[binding.storage]).lasting and isinstance(array := launch.args[param], np.ndarray)
     ]
@@ -48,7 +58,7 @@ class Lease:
         self._lasting_data: list[Datum] = []
         self._lasting: list[object] = []  # alive, so that their ids stand for no others
         self._episode: list[object] = []  # likewise
-        self._borrowed: list[NDArray[Any]] = []
+        self._borrowed: list[Receipt] = []
 
     def adopt(self, request: Request) -> None:
         """Take over its hold."""
@@ -69,21 +79,24 @@ class Lease:
 
     def renew(self, lent: Sequence[Lent], args: Sequence[Any]) -> bool:
         """Borrow the arrays again, if they are as they were."""
-        loans, arrays = self._registry.loans, []
-        for param, datum, written, const, description in lent:
+        arrays = []
+        for param, datum, written, name, description in lent:
             array = args[param]
             if not isinstance(array, np.ndarray) or _describe(array) != description or datum.overlaps or datum.lasting:
                 return False
-            if written and not loans.writeable(array):
+            if written and not is_writeable(array):
                 return False
-            arrays.append((array, written and not const))
+            arrays.append(Use(array, True, written, name))
         for param, datum, _, _, _ in lent:
             self._awake.append(datum)
             if datum.owner is None:
                 self._registry.attach(datum, args[param])
         self._episode.append(arrays)
-        self._borrowed += loans.borrow(arrays)
+        self._borrowed += write_locks.borrow(self._registry.borrower, arrays)
         return True
+
+    def tampering(self) -> RunError | None:
+        return write_locks.tampering(self._borrowed)
 
     def suspend(self) -> bool:
         """Once the results are home. Returns whether launches must claim their arrays anew."""
@@ -103,5 +116,5 @@ class Lease:
 
     def _give_back(self) -> None:
         borrowed, self._borrowed = self._borrowed, []
-        self._registry.loans.give_back(borrowed)
+        write_locks.give_back(borrowed)
         self._episode = []

@@ -3,9 +3,13 @@
 import atexit
 import ctypes
 import os
+import sys
+import threading
 import time
 import weakref
 from typing import TYPE_CHECKING
+
+from runtime.api.task import callbacks_remain
 
 if TYPE_CHECKING:
     from runtime.api.launcher import Launcher
@@ -23,14 +27,45 @@ def _abandon(launcher: "Launcher") -> None:
         libc.on_exit(libc._exit, None)
 
 
+def _to_finish() -> "list[Launcher]":
+    """None if the script has ended by an exception."""
+    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    return [each for each in launchers if not (failed or each.closed)]
+
+
+def _after_the_script() -> None:
+    """While threads can still be started, which callbacks may need. Ctrl-C ends the waiting."""
+    try:
+        while open_ones := _to_finish():
+            again = callbacks_remain()
+            for launcher in open_ones:
+                launcher.finish_submitted()
+            if not again:
+                return
+            time.sleep(0.001)
+    except KeyboardInterrupt:
+        for launcher in launchers:
+            launcher.closed = True
+        raise
+
+
 @atexit.register
 def _at_exit() -> None:
-    until_s, open_ones = time.perf_counter() + GRACE_S, [each for each in launchers if not each.forked]
-    for launcher in open_ones:
-        if launcher.cancel(until_s):
-            launcher.leave()
-        else:
-            _abandon(launcher)
+    """Other threads, and functions that were registered later, may have launched more."""
+    finishing = _to_finish()
+    try:
+        for launcher in finishing:
+            launcher.closed = True
+            launcher.finish_submitted()
+    finally:
+        until_s = time.perf_counter() + GRACE_S
+        for launcher in [each for each in launchers if not each.forked]:
+            if launcher.cancel(until_s):
+                launcher.leave()
+            else:
+                _abandon(launcher)
+    for launcher in finishing:
+        launcher.common.failures.raise_first()
 
 
 def _in_child() -> None:
@@ -39,4 +74,5 @@ def _in_child() -> None:
         launcher.disown()
 
 
+threading._register_atexit(_after_the_script)  # type: ignore[attr-defined]  # as concurrent.futures does
 os.register_at_fork(after_in_child=_in_child)

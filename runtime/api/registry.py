@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from runtime.api.loans import Loans
 from runtime.api.request import Request
 from runtime.devices.device import Device
 from runtime.devices.pinning import Sightings
 from runtime.devices.residence import Datum
+from runtime.memory.locks import Borrower, write_locks
 from runtime.plan.memory import owner_of
 from runtime.plan.validity import HOME, LOST
 
@@ -19,8 +19,9 @@ from runtime.plan.validity import HOME, LOST
 class Registry:
     """Callers hold the runtime's lock."""
 
+    borrower: Borrower
+
     def __init__(self, devices: Sequence[Device], learns: bool) -> None:
-        self.loans = Loans()
         self.dead: deque[Datum] = deque()  # of lasting arrays; the garbage collector may add to it at any time
         self._gpus = [device for device in devices if learns and not device.in_place]
         self._locks_pages = any(device.locks_pages for device in self._gpus)
@@ -34,7 +35,7 @@ class Registry:
         places += [(image.ctypes.data, image.nbytes, launch.args[param]) for param, image in launch.images.items()]
         request.data = [self.datum(*place) for place in places]
         if request.lent:
-            request.borrowed = self.loans.borrow(request.lent)
+            request.borrowed = write_locks.borrow(self.borrower, request.lent)
 
     def release(self, request: Request) -> None:
         data, borrowed, request.data, request.borrowed = request.data, request.borrowed, [], []
@@ -43,7 +44,7 @@ class Registry:
                 self.let_go(datum)
         finally:
             if borrowed:
-                self.loans.give_back(borrowed)
+                write_locks.give_back(borrowed)
 
     def datum(self, address: int, nbytes: int, array: Any) -> Datum:
         """Adds a holder."""

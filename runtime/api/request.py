@@ -4,9 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 import schedulers
 from runtime.access.boxes import Region, total_bytes
@@ -16,6 +14,7 @@ from runtime.engine.dependencies import Span
 from runtime.engine.estimates import Operand, Part, Work
 from runtime.measure.costs import KernelCosts, LaunchTiming
 from runtime.measure.guess import Size
+from runtime.memory.locks import Receipt, Use
 from runtime.plan.launch import Launch
 from runtime.plan.layout import Claim, Layout
 from runtime.plan.validity import HOME, Ranges
@@ -78,7 +77,7 @@ class Request:
     partition: int | None
     pin: str | None
     refused: dict[str, str]  # by device id, the reason
-    lent: list[tuple[NDArray[Any], bool]]  # the user's NumPy arrays, and whether each is written
+    lent: list[Use]  # the user's NumPy arrays
     kept_alive: list[object]  # the other arrays, whose ids must not come to stand for new ones
     remake: "Remake"
     able: tuple[str, ...] = ()  # the devices that it is built for
@@ -91,7 +90,7 @@ class Request:
     started: bool = False  # the engine or a stream has taken over the hold on its arrays
     # While its arrays are held:
     data: list[Datum] = field(default_factory=list)  # the storages, then the images
-    borrowed: list[NDArray[Any]] = field(default_factory=list)
+    borrowed: list[Receipt] = field(default_factory=list)
 
     @property
     def name(self) -> str:

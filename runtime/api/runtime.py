@@ -32,6 +32,8 @@ from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
 from runtime.host import require_memory
 from runtime.measure.costs import CostModel
+from runtime.memory.inputs import wait_to_read
+from runtime.memory.owners import as_principal
 from runtime.plan.calls import coarsening
 from runtime.plan.memory import aligned_zeros, as_bytes, copy_bytes
 from runtime.tune import results
@@ -92,7 +94,8 @@ class Runtime:
         return self._kernels[key]
 
     def array(self, initial: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-        """A copy of `initial` that stays on the devices between kernels."""
+        """A copy of `initial` that stays on the devices between kernels. It waits for the tasks that write that."""
+        wait_to_read(initial := initial if isinstance(initial, list | tuple | int | float) else np.asarray(initial))
         source = np.asarray(initial, dtype)
         template = self._template(source.shape, source.dtype.newbyteorder("="))
         backing = aligned_zeros(template.shape, template.dtype)
@@ -110,8 +113,9 @@ class Runtime:
         template = self._template(shape, dtype)
         if gpu and 0 < template.nbytes <= gpu.largest_allocation:
             with contextlib.suppress(*DEVICE_ERRORS):  # an ordinary array is only slower
-                return gpu.resources.pinned.allocate(template.nbytes).view(template.dtype).reshape(template.shape)
-        return aligned_zeros(template.shape, template.dtype)
+                memory = gpu.resources.pinned.allocate(template.nbytes)
+                return as_principal(memory.view(template.dtype).reshape(template.shape))
+        return as_principal(aligned_zeros(template.shape, template.dtype))
 
     def submit(self, *calls: Call, deadline: float) -> Task:
         """One request: launches from `kernel.bind`, in order, which should all end within `deadline` seconds."""
@@ -154,7 +158,7 @@ class Runtime:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if error is None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
         else:
             self.launcher.close(math.inf if isinstance(error, Exception) else GRACE_S)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime.access.summary import Type
+from runtime.api.datatypes import check_record, numbers_in
 from runtime.errors import InputError, located
 
 _FORMATS = {
@@ -51,6 +52,10 @@ def pack(kind: Type, value: object) -> bytes:
         return _number(kind, value)
     if isinstance(value, np.void) and value.dtype.names and kind.kind == "vector":
         value = value.item()[: kind.count] if value.nbytes == kind.size else value  # a pyopencl.cltypes vector
+    if isinstance(value, complex | np.complexfloating):
+        return _complex(kind, value)
+    if isinstance(value, np.void) and value.dtype.names and kind.kind != "vector":
+        check_record(kind, value.dtype)
     if isinstance(value, np.void | bytes):
         if len(raw := value if isinstance(value, bytes) else value.tobytes()) != kind.size:
             raise InputError(f"{kind.name} has {kind.size} bytes, but the value has {len(raw)}")
@@ -58,8 +63,12 @@ def pack(kind: Type, value: object) -> bytes:
     parts: list[tuple[str, int, Type]] = list(kind.fields)
     if kind.kind in ("vector", "array") and kind.element:
         parts = [(f"element {index}", index * kind.element.size, kind.element) for index in range(kind.count)]
+    if isinstance(value, Mapping) and kind.members:
+        parts = [(name, 0, part) for name, part in kind.members if name in value]
+        if len(parts) != 1:
+            raise InputError(f"{kind.name} takes one of {', '.join(name for name, _ in kind.members)}")
     names = [name for name, _, _ in parts]
-    if isinstance(value, Mapping) and kind.fields:
+    if isinstance(value, Mapping) and (kind.fields or kind.members):
         if set(value) != set(names):
             raise InputError(f"{kind.name} has the fields {', '.join(names)}, not {', '.join(map(str, value))}")
         value = [value[name] for name in names]
@@ -70,6 +79,14 @@ def pack(kind: Type, value: object) -> bytes:
         with located(name):
             packed[offset : offset + part.size] = pack(part, item)
     return bytes(packed)
+
+
+def _complex(kind: Type, value: Any) -> bytes:
+    code = f"f{kind.size // 2}"
+    if list(numbers_in(kind)) != [(0, code), (kind.size // 2, code)]:
+        raise InputError(f"{kind.name} is not a pair of floats, so it cannot take {describe(value)}")
+    part = Type(kind.name, "number", kind.size // 2, dtype=code)
+    return _number(part, float(value.real)) + _number(part, float(value.imag))
 
 
 def _number(kind: Type, value: object) -> bytes:

@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runtime.access import analyse
+from runtime.access.cached import Edits, Reading, analyse, reading
+from runtime.access.directives import code_only
 from runtime.access.source import Source
-from runtime.access.summary import Analysis, Summary
+from runtime.access.summary import Analysis, Param, Summary
 from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.programs import BuildError
 from runtime.errors import InputError
+
+
+class Understanding(NamedTuple):
+    summary: Summary
+    edits: Edits
+    refused: dict[str, str]  # the reason for each device that cannot run the kernel
 
 
 def build_failure(source: Source, refused: dict[str, str]) -> InputError:
@@ -23,49 +31,74 @@ def refusal(error: Exception) -> str:
     return f"it does not build:\n{error}" if isinstance(error, BuildError) else f"it has failed: {error}"
 
 
-def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> tuple[Summary, dict[str, str]]:
-    """The summary, and the reason for each device that cannot run the kernel."""
-    names = source.compiler_macros()
+def reading_of(source: Source, device: Device) -> Reading:
+    macros = device.macros(source.compiler_macros(), source.options)
+    return reading(source.text, (*source.options, *device.added_options), macros)
 
-    def ask(device: Device) -> dict[str, str | None] | Exception:
+
+def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Understanding:
+    def ask(device: Device) -> Reading | Exception:
         try:
-            return device.macros(names, source.options)
+            return reading_of(source, device)
         except DEVICE_ERRORS as error:
             device.health.note(error)
             return error
 
     with ThreadPoolExecutor(len(devices)) as pool:
-        answers = list((pool.map if names else map)(ask, devices))
+        answers = list((pool.map if source.compiler_macros() and len(devices) > 1 else map)(ask, devices))
     refused: dict[str, str] = {}
-    summaries: dict[str, Summary] = {}
-    analyses: dict[str, Analysis] = {}
-    for device, macros in zip(devices, answers, strict=True):
-        if isinstance(macros, Exception):
-            refused[device.id] = refusal(macros)
+    summaries: dict[str, tuple[Summary, Reading]] = {}
+    analyses: dict[Reading, Analysis] = {}
+    for device, seen in zip(devices, answers, strict=True):
+        if isinstance(seen, Exception):
+            refused[device.id] = refusal(seen)
             continue
-        analysis = analyses[repr(macros)] = analyses.get(repr(macros)) or analyse(source, name, macros)
-        if analysis.error:  # the device's compiler has the last word
-            try:
-                device.resources.programs.kernel(source.text, source.options, name)
-            except DEVICE_ERRORS as error:
-                refused[device.id] = refusal(error)
-                continue
-        if analysis.summary:
-            summaries[device.id] = analysis.summary
-        elif analysis.error:
-            refused[device.id] = f"the signature of {name} cannot be read: {analysis.error}"
+        analysis = analyses[seen] = analyses.get(seen) or analyse(seen, name)
+        try:
+            summary = _confirmed(source, name, analysis, device)
+        except DEVICE_ERRORS as error:
+            refused[device.id] = refusal(error)
+            continue
+        if summary:
+            summaries[device.id] = summary, seen
         else:
             refused[device.id] = f"there is no kernel {name}; the source has {', '.join(analysis.kernels) or 'none'}"
     if not summaries:
         raise build_failure(source, refused)
 
-    first = next(iter(summaries.values()))
-    for device_id, other in summaries.items():
+    (first, _), readings = next(iter(summaries.values())), set()
+    for device_id, (other, seen) in summaries.items():
         if _signature(other) != _signature(first):
             refused[device_id] = "its compiler's macros give the kernel another signature"
-        elif other != first:
+            continue
+        readings.add(seen)
+        if other != first:
             first = first.opaque("the devices' compilers see different code in it")
-    return first, refused
+    return Understanding(first, Edits(list(readings) if first.understood else (), name), refused)
+
+
+def _confirmed(source: Source, name: str, analysis: Analysis, device: Device) -> Summary | None:
+    """Where the parser is not sure, the device's compiler has the last word."""
+    if not (analysis.error or analysis.doubt):
+        return analysis.summary
+    # It may read files that the text does not hold, so no stored program will do.
+    device.resources.programs.kernel(source.text, source.options, name, stored=False)
+    if not analysis.doubt:
+        return analysis.summary
+    told = device.signature(source, name)
+    parsed = analysis.summary.params if analysis.summary else ()
+    params = tuple(map(_with_fields, told.params, parsed)) if len(parsed) == len(told.params) else told.params
+    summary = Summary.not_understood(name, params, analysis.doubt, code_only(source.text))
+    return replace(summary, required_local=told.required_local)
+
+
+def _with_fields(told: Param, parsed: Param) -> Param:
+    """Of a struct, a driver tells only the size. A parse without errors that agrees on that supplies the rest."""
+    agree = not (told.type.dtype or parsed.type.dtype) and (told.kind, told.type.size) == (
+        parsed.kind,
+        parsed.type.size,
+    )
+    return replace(told, type=parsed.type) if agree else told
 
 
 def _signature(summary: Summary) -> object:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from runtime.access import analyse
+from runtime.access.cached import analyse
 from runtime.access.footprint import Footprint
 from runtime.access.grid import Grid
 from runtime.access.source import load_source
 from runtime.access.summary import Param, Summary, Type
 from runtime.api.runtime import Runtime
 from runtime.api.scalars import pack
+from runtime.api.signature import reading_of
 from runtime.errors import InputError
 from runtime.job.schema import VERSION
 
@@ -29,7 +30,7 @@ def starting_job(
 ) -> tuple[dict[str, Any], list[str]]:
     """And what is only a guess. Parameters of one name and type share a buffer. The job calls the file `src`."""
     source = load_source(path, defines, options)
-    found = analyse(source, "", rt.hardware[-1].macros(source.compiler_macros(), source.options))
+    found = analyse(reading_of(source, rt.hardware[-1]), "")
     if not (names := names or found.kernels):
         raise InputError(f"{path} has no kernel" + (found.error and f" that can be read: {found.error}"))
     summaries = [rt.kernel(path, name, defines=defines, options=options).summary for name in names]
@@ -83,6 +84,8 @@ def _dimensions(summary: Summary) -> int:
 def _value(kind: Type, is_size: bool, n: object = "n") -> Any:
     if kind.fields:
         return {name: _value(part, is_size, n) for name, _, part in kind.fields}
+    if kind.members:
+        return {kind.members[0][0]: _value(kind.members[0][1], is_size, n)}
     if kind.kind in ("vector", "array") and kind.element:
         return [_value(kind.element, is_size, n)] * kind.count
     return (n if is_size and kind.size > 1 else 1) if kind.integer else 1.0

@@ -4,6 +4,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from runtime.access.cached import Edits
 from runtime.access.summary import Summary
 from runtime.errors import InputError
 from runtime.plan.launch import Extent
@@ -18,7 +19,7 @@ class Storages(NamedTuple):
     alignments: tuple[int, ...]
 
 
-def gather_storages(summary: Summary, extents: tuple[Extent, ...]) -> Storages:
+def gather_storages(summary: Summary, edits: Edits, extents: tuple[Extent, ...]) -> Storages:
     """Arguments share a storage if they start at one address, or overlap and one of them is written."""
     clusters: list[list[Extent]] = []
     reach = 0
@@ -38,7 +39,7 @@ def gather_storages(summary: Summary, extents: tuple[Extent, ...]) -> Storages:
     for storage, group in enumerate(groups):
         for index, address, nbytes in group:
             param, offset = summary.params[index], address - group[0].address
-            if offset and (offset % param.align or param.kind != "global" or not summary.chunk_source):
+            if offset and (offset % param.align or param.kind != "global" or not edits.chunk_source):
                 other = summary.params[group[0].param].name
                 raise InputError(f"{param.name} starts {offset} bytes into {other}, which this kernel cannot be given")
             bindings.append(Binding(index, storage, offset, nbytes))

@@ -1,13 +1,12 @@
 """Loops in which a launch's sizes or an index change every time, as in elimination or a wavefront.
 
 Analysing each launch would take a hundred times as long as making it. So such launches claim their
-whole arrays, and their bounds are checked for a range of values at a time.
+whole arrays, and their bounds are proven for a range of values at a time.
 """
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from runtime.access.evaluate import Scalars
 from runtime.access.footprint import Footprint
 from runtime.access.grid import Grid
 from runtime.access.linear import Bounds
@@ -34,13 +33,16 @@ class Sweep:
         """`indices` are the integer parameters that shape a launch, and whether each is signed."""
         self._summary, self._indices, self.sizes = summary, indices, sizes
         self._cleared: list[_Cleared] = []
+        self._provable = {access for access in summary.accesses if not summary.follows_data(access)}
         self._reach, self._rest = _FIRST_REACH, 0
         self._last: tuple[Grid, Tokens] | None = None
         self.analysed = 0  # launches, in this era
         self.era: object = None
 
     def is_clear(self, grid: Grid, tokens: Tokens) -> bool:
-        """Whether no access is certain to be out of bounds. False means only that this could not be shown."""
+        """Whether all accesses that follow no data are within bounds. False means only that this was not shown."""
+        if grid.uneven or 0 in grid.size:
+            return False
         last, self._last = self._last, (grid, tokens)
         for cleared in self._cleared:
             if cleared.least == cleared.most == grid or cleared.spans(grid):
@@ -50,7 +52,13 @@ class Sweep:
                 else:
                     return True
         self._rest -= 1
-        while last and self._rest < 0 and last[0][1:] == grid[1:] and len(last[0].size) == len(grid.size):
+        while (
+            last
+            and self._rest < 0
+            and not last[0].uneven
+            and last[0][1:] == grid[1:]
+            and len(last[0].size) == len(grid.size)
+        ):
             if self._clears(grid, tokens, *last):
                 self._reach *= _GROWTH
                 return True
@@ -60,23 +68,19 @@ class Sweep:
         return False
 
     def _clears(self, grid: Grid, tokens: Tokens, last_grid: Grid, last_tokens: Tokens) -> bool:
-        """Check the launches that would come next if the loop went on as it just has.
-
-        They are checked all together, which misses indices that are not linear, and then each end by itself.
-        """
+        """Check, all together, the launches that would come next if the loop went on as it just has."""
         near = {index: token for index, token in enumerate(tokens) if isinstance(token, bytes)}
-        far, spreads = dict(near), dict[int, Bounds]()
+        spreads = dict[int, Bounds]()
         for index, signed in self._indices.items():
             now, before = (int.from_bytes(each[index], "little", signed=signed) for each in (tokens, last_tokens))
             least = -(1 << 8 * len(near[index]) - 1) * signed
             then = min(max(now + (now - before) * self._reach, least), least + (1 << 8 * len(near[index])) - 1)
-            far[index] = then.to_bytes(len(near[index]), "little", signed=signed)
             spreads[index] = min(now, then), max(now, then)
         steps = zip(grid.size, last_grid.size, grid.local or (1,) * len(grid.size), strict=True)
         ends = [sorted((now, max(width, now + (now - before) * self._reach))) for now, before, width in steps]
         smallest, largest = (grid._replace(size=size) for size in zip(*ends, strict=True))
-        cases: list[tuple[Grid, Scalars]] = [(each, values) for each in {smallest, largest} for values in (far, near)]
-        if any(Footprint(self._summary, *case, self.sizes).overrun() for case in (*cases, (largest, near | spreads))):
+        footprint = Footprint(self._summary, largest, near | spreads, self.sizes, smallest)
+        if not footprint.stays_inside(self._provable) or footprint.overrun():
             return False
         cleared = _Cleared(smallest, largest, [(index, *bounds) for index, bounds in spreads.items()])
         self._cleared = [cleared, *self._cleared[: _MOST_RANGES - 1]]

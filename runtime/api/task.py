@@ -2,63 +2,24 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from runtime.engine.history import KEPT_RECORDS, ChunkRecord
+from runtime.engine.history import ChunkRecord
 from runtime.errors import Dropped
+from runtime.memory.failures import Failures
 
 if TYPE_CHECKING:
     from runtime.api.blocks import Block
 
 _callbacks = ThreadPoolExecutor(1, "tandem-callbacks")
+_waiting_callbacks: set[object] = set()  # that have been added and have not ended
 
 
-class Spoiled(NamedTuple):
-    """The memory of a NumPy array that a failed task has left undefined."""
-
-    start: int
-    stop: int
-    owner: object  # kept alive, so that no other array gets the address
-
-
-class Failures:
-    """The errors that no `result()` has raised yet."""
-
-    def __init__(self) -> None:
-        self._unseen: dict[BaseException, None] = {}
-        self.spoiled: dict[BaseException, list[Spoiled]] = {}  # until the user knows, and so may have refilled them
-
-    def spoil(self, error: BaseException, memory: Spoiled) -> None:
-        own = self.spoiled.setdefault(error, [])
-        if not any(each[:2] == memory[:2] for each in own):
-            own.append(memory)
-
-    def spoiler(self, start: int, stop: int) -> BaseException | None:
-        pairs = self.spoiled.copy().items()
-        return next((error for error, own in pairs for each in own if each.start < stop and start < each.stop), None)
-
-    def add(self, error: BaseException) -> None:
-        if len(self._unseen) < KEPT_RECORDS:
-            self._unseen[error] = None
-
-    def forget(self, error: BaseException) -> None:
-        self._unseen.pop(error, None)
-        self.spoiled.pop(error, None)
-
-    def raise_seen(self, error: BaseException) -> None:
-        self.forget(error)
-        raise error
-
-    def raise_first(self) -> None:
-        if self._unseen:
-            raise next(iter(self.clear()))
-
-    def clear(self) -> Iterable[BaseException]:
-        unseen, self._unseen, self.spoiled = self._unseen, {}, {}
-        return unseen
+def callbacks_remain() -> bool:
+    return bool(_waiting_callbacks)
 
 
 class _Condition(threading.Condition):
@@ -95,7 +56,7 @@ class Task(Future[None]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if error := super().exception(timeout):
-            self._failures.spoiled.pop(error, None)
+            self._failures.shown(error)
         return error
 
     def result(self, timeout: float | None = None) -> None:
@@ -105,17 +66,28 @@ class Task(Future[None]):
     def wait(self) -> None:
         self.result()
 
+    def join(self) -> None:
+        """Whatever becomes of it."""
+        super().exception()
+
     def add_done_callback(self, fn: Callable[[Future[None]], object]) -> None:
         """It runs in a thread that no task depends on, so it may launch and wait."""
         caller = threading.get_ident()
 
+        def run(task: Future[None]) -> None:
+            try:
+                fn(task)
+            finally:
+                _waiting_callbacks.discard(token)
+
         def call(task: Future[None]) -> None:
             if adding and threading.get_ident() == caller:
-                fn(task)
+                run(task)
             else:
-                _callbacks.submit(Future.add_done_callback, task, fn)
+                _callbacks.submit(Future.add_done_callback, task, run)
 
         adding = True
+        _waiting_callbacks.add(token := object())
         super().add_done_callback(call)
         adding = False
 
@@ -146,6 +118,9 @@ class DirectTask(Task):
 
     def done(self) -> bool:
         return self._block.episode.poll()
+
+    def join(self) -> None:
+        self._block.episode.finish()
 
     def result(self, timeout: float | None = None) -> None:
         episode = self._block.episode

@@ -15,6 +15,7 @@ from runtime.api.runtime import Runtime
 from runtime.api.setup import Setup, sweep_points
 from runtime.errors import InputError, RunError
 from runtime.job.model import Fill, Job
+from runtime.memory.inputs import wait_to_read
 from runtime.report.dumps import Run
 from runtime.tune import results
 
@@ -78,6 +79,7 @@ class Cluster:
     ) -> Sweep:
         """The job with every combination of the params' `values`."""
         setup = Setup(Path(job), {name: str(value) for name, value in (params or {}).items()})
+        wait_to_read(dict(inputs or {}))
         points, arrays = sweep_points(values.items()), {name: np.asarray(each) for name, each in (inputs or {}).items()}
         jobs, outputs = [_with_inputs(setup.at(point), arrays) for point in points], [Arrays() for _ in points]
         summary = self.spread(jobs, points, Wishes(seed, verify)).run(lambda number, own: outputs[number].update(own))

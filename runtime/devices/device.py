@@ -13,12 +13,15 @@ import pyopencl as cl
 
 import schedulers
 from runtime import cache
+from runtime.access.source import Source
+from runtime.access.summary import Summary
 from runtime.devices.crew import Crew, Job
 from runtime.devices.discovery import Found
 from runtime.devices.health import Health
 from runtime.devices.memory import BufferPool, wrap_host_memory
 from runtime.devices.pinning import PinnedMemory, locks_pages
-from runtime.devices.programs import Programs, identity
+from runtime.devices.programs import Programs, added_options, identity
+from runtime.devices.signatures import read_signature
 from runtime.devices.transfers import Receiver, Sender, Staging
 from runtime.measure.guess import Hardware
 from runtime.plan.calls import Traits
@@ -115,6 +118,8 @@ class Device:
         self.local_bytes: int = handle.local_mem_size
         self.has_images = bool(handle.image_support)
         self.has_doubles = "cl_khr_fp64" in handle.extensions
+        self.takes_uneven_groups = _takes_uneven_groups(handle)
+        self.added_options = added_options(handle)  # that its compiler takes from the environment
         self.largest_allocation: int = handle.max_mem_alloc_size
         self.own_memory_bytes: int = handle.global_mem_size * 7 // 8  # the driver needs some too
         capped = memory_cap is not None and found.kind == "gpu"
@@ -168,9 +173,18 @@ class Device:
         """How this device's compiler defines the names. None stands for an undefined one."""
         if not (names := sorted(names)):
             return {}
-        key = (identity(self._handle), options)
+        key = (identity(self._handle), options, self.added_options)
         known = cache.load("macros", key, dict[str, str | None]) or {}
         if missing := [name for name in names if name not in known]:
             known |= self.resources.programs.macros(missing, options)
             cache.store("macros", key, known)
         return {name: known[name] for name in names}
+
+    def signature(self, source: Source, name: str) -> Summary:
+        return read_signature(self.resources.programs, self._handle, source.text, source.options, name)
+
+
+def _takes_uneven_groups(handle: cl.Device) -> bool:
+    if (version := handle.version.split()[1]) < "3":
+        return version >= "2"
+    return bool(handle.get_info(cl.device_info.NON_UNIFORM_WORK_GROUP_SUPPORT))

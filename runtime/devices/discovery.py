@@ -15,7 +15,7 @@ from runtime.devices.loading import loader, platforms
 from runtime.devices.programs import BuildError, Programs, identity
 from schedulers.contract import Kind
 
-_PROBE = "__kernel void probe(__global int *p) { p[1] = p[0] + (int)sqrt(4.0f * p[0] * p[0] + 1); }"
+_PROBE = "__kernel void tandem_probe(__global int *p) { p[1] = p[0] + (int)sqrt(4.0f * p[0] * p[0] + 1); }"
 _PCI_BUS_INFO, _UUID = 0x410F, 0x106A  # of cl_khr_pci_bus_info and cl_khr_device_uuid
 
 
@@ -96,7 +96,7 @@ def _merit(handle: cl.Device, divided: bool) -> tuple[object, ...]:
 
 
 def _verdict(handle: cl.Device, retest: bool, last_hope: bool) -> Verdict:
-    key = (1, identity(handle))
+    key = identity(handle)
     verdict = None if retest else cache.load("devices", key, Verdict)
     if verdict is None or (verdict.problem and last_hope):
         verdict = _test(handle)

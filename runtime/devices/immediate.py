@@ -11,7 +11,7 @@ import pyopencl as cl
 from runtime.devices.device import Device
 from runtime.devices.launching import enqueue_kernel, set_arguments
 from runtime.devices.stream import Step, Tokens
-from runtime.plan.memory import as_bytes, owner_of
+from runtime.plan.memory import address_of, as_bytes, owner_of
 from runtime.plan.moves import allocation
 from runtime.plan.validity import Ranges, length
 
@@ -23,7 +23,7 @@ class _Operand(NamedTuple):
     param: int
     place: int  # among the kernel object's arguments
     nbytes: int
-    dtype: np.dtype[Any]
+    form: tuple[object, ...]  # its dtype and shape
     align: int
     needed: Ranges
     written: Ranges
@@ -32,7 +32,7 @@ class _Operand(NamedTuple):
 
 
 class Immediate:
-    """It serves any arrays of the sizes and types that its step had. No other launch may be under way."""
+    """It serves any arrays of the shapes and types that its step had. No other launch may be under way."""
 
     def __init__(self, device: Device, step: Step, args: Sequence[Any]) -> None:
         """Each of the step's storages must be one NumPy argument."""
@@ -44,7 +44,9 @@ class Immediate:
         self._nbytes = 0
         for (_, nbytes, param), (_, claim) in zip(step.layout.storages, step.claims, strict=True):
             rest = (summary.params[param].align, *claim, summary.writes(param), self._nbytes)
-            self._operands.append(_Operand(param, leading + param, nbytes, args[param].dtype, *rest))
+            self._operands.append(
+                _Operand(param, leading + param, nbytes, (args[param].dtype, args[param].shape), *rest)
+            )
             self._values[leading + param], self._nbytes = None, self._nbytes + allocation(nbytes)
         self._clashes = [
             (one.param, other.param)
@@ -60,9 +62,9 @@ class Immediate:
 
     def run(self, tokens: Tokens, args: Sequence[Any], again: bool) -> bool:
         """False, with nothing done, if the arrays do not suit. `again` if its own was the latest launch."""
-        for param, _, nbytes, dtype, _, _, _, may_write, _ in self._operands:
+        for param, _, _, form, _, _, _, may_write, _ in self._operands:
             array = args[param]
-            if type(array) is not np.ndarray or array.nbytes != nbytes or array.dtype != dtype:
+            if type(array) is not np.ndarray or (array.dtype, array.shape) != form:
                 return False
             if not (flags := array.flags).c_contiguous or (may_write and not flags.writeable):
                 return False
@@ -80,7 +82,7 @@ class Immediate:
 
     def _in_place(self, values: list[Any], args: Sequence[Any]) -> bool:
         for each in self._operands:
-            if (address := args[each.param].ctypes.data) % each.align:
+            if (address := address_of(args[each.param])) % each.align:
                 return False
             values[each.place] = self._resources.wrap(address, each.nbytes)
         try:

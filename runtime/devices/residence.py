@@ -22,7 +22,7 @@ from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.devices.transfers import Block, staging_pays
 from runtime.engine.estimates import Whereabouts
 from runtime.errors import DataLost
-from runtime.plan.layout import Claim, Layout
+from runtime.plan.layout import Claim
 from runtime.plan.memory import copy_bytes, window
 from runtime.plan.moves import Mode
 from runtime.plan.validity import HOME, LOST, Ranges, length
@@ -90,7 +90,8 @@ class Datum(Whereabouts):
         self.homeward = True  # tasks leave their results in host memory
         self.blank = False  # it is all zeros, which need no upload
         self.holders = self.tasks = self.writers = 0  # the last two in the engine
-        self.last_writer: Callable[[Layout, int], None] | None = None  # tells it of a later one, and its storage
+        self.last_writer: Callable[[Any, int], bool] | None = None  # tells it of a later one, and its storage
+        self.superseded = 0  # writers in a row that have left their download to the next
         self.error: BaseException | None = None  # that has left its contents undefined
         self.loss: BaseException | None = None  # of the bytes that are LOST, if any
         self.last_place = HOME

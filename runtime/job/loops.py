@@ -87,8 +87,8 @@ def unroll(loop: Loop, saves: Counter[str], indices: Indices) -> Iterator[Step |
         for entry in loop.body:
             if isinstance(entry, Loop):
                 yield from unroll(entry, saves, inside)
-            else:
-                yield entry if isinstance(entry, Step) else entry(inside)
+            elif all((step := entry if isinstance(entry, Step) else entry(inside)).size):
+                yield step
         yield from swapping
         for buffer in loop.saved:
             saves[buffer] += 1
@@ -101,19 +101,28 @@ def job_samples(entries: Iterable[Step | Loop]) -> list[tuple[int, Step]]:
     return [
         (task, step)
         for task, entry in enumerate(entries)
-        for step in (_samples(entry, {}, set()) if isinstance(entry, Loop) else [entry])
+        for step in (_samples(entry, {}, {}) if isinstance(entry, Loop) else [entry])
     ]
 
 
-def _samples(loop: Loop, indices: Indices, seen: set[int], ends: bool = True) -> Iterator[Step]:
-    """Each step as first launched, and as in the first and last iterations. `seen` collects their ids."""
-    times = _times(loop, indices)
-    edges = sorted({0, times - 1} if loop.index else {0}) if times else []
-    for iteration in range(times) if _varies(loop) else edges:
-        inside, at_end = _inside(loop, indices, iteration), ends and iteration in edges
+def _samples(loop: Loop, indices: Indices, seen: dict[int, bool], ends: bool = True) -> Iterator[Step]:
+    """Each step as first launched, and as in the first and last iterations.
+
+    `seen` collects their ids, with False for one that has had no work-items so far.
+    """
+    times, iteration, varies = _times(loop, indices), 0, _varies(loop)
+    last = times - 1 if loop.index else 0
+    while iteration < times:
+        inside, at_end = _inside(loop, indices, iteration), ends and iteration in (0, last)
         for entry in loop.body:
             if isinstance(entry, Loop):
                 yield from _samples(entry, inside, seen, at_end)
-            elif id(entry) not in seen or (at_end and not isinstance(entry, Step)):
-                seen.add(id(entry))
-                yield entry if isinstance(entry, Step) else entry(inside)
+            elif not seen.get(id(entry)) or (at_end and not isinstance(entry, Step)):
+                step = entry if isinstance(entry, Step) else entry(inside)
+                seen[id(entry)] = seen.get(id(entry)) or all(step.size)
+                if all(step.size):
+                    yield step
+        if varies or (iteration < last and not all(seen.values())):
+            iteration += 1
+        else:
+            iteration = last if iteration < last else times

@@ -152,7 +152,8 @@ class _Reader:
                     [value for key, value in given.items() if key not in ("name", "src")], indices
                 )
                 step = partial(self.step_at, place, entry, source) if varies else self.step(place, entry, source)
-            yield step
+            idle = isinstance(step, Step) and not all(step.size)
+            yield Loop(place, 0, None, (step,)) if idle else step
 
     def loop(self, place: str, entry: LoopEntry, indices: tuple[str, ...]) -> Loop:
         """Without its body."""
@@ -228,7 +229,7 @@ class _Reader:
             place,
             entry.name,
             source,
-            self.sizes("global", entry.size, 1),
+            self.sizes("global", entry.size, 0),
             args,
             None if entry.local is None else self.sizes("local", entry.local, 1),
             None if entry.offset is None else self.sizes("offset", entry.offset, 0),

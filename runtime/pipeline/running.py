@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import statistics
 import time
@@ -18,6 +19,7 @@ from runtime.api.bound_job import Arrays
 from runtime.api.chain import Chain
 from runtime.api.setup import Setup
 from runtime.errors import InputError, RunError
+from runtime.memory.inputs import wait_to_read
 from runtime.pipeline.planner import NoPlan, Resource, Stage, plan
 from runtime.pipeline.stations import Source, Station, flow
 from runtime.pipeline.survey import HOPELESS, Survey, whole_s
@@ -149,7 +151,8 @@ class Pipeline:
         if self._streaming or not self._stages:
             raise RunError("this Pipeline is " + ("in use by another `map`" if self._stages else "closed"))
         if not (self._source and self._source.given is frames):
-            self._source = Source(iter(frames), self._checked)
+            self._let_go_of_source()
+            self._source = Source(frames, self._checked)
         chain, latencies, start_s, count = self._chain, deque[float](maxlen=10_000), time.perf_counter(), 0
         stream, self._streaming = flow(self._stages, self._source, self.arrangement.window), True
         self.measured = Measured(0, 0, 0)
@@ -167,10 +170,22 @@ class Pipeline:
             if count:
                 self.measured = Measured(count, count / (end_s - start_s), statistics.median(latencies))
 
+    def take_unanswered(self) -> list[Any]:
+        """The frames that a `map` which was left early had read ahead. The next `map` no longer gets them."""
+        frames = self._source.take_unanswered() if self._source and not self._streaming else []
+        return frames if len(self.inputs) > 1 else [array for frame in frames for array in frame.values()]
+
+    def _let_go_of_source(self) -> None:
+        source, self._source = self._source, None
+        if source and source.unanswered and not source.can_be_read_again:
+            message = "%d frames were read ahead and never answered; Pipeline.take_unanswered() returns such frames"
+            logging.getLogger("tandem").warning(message, len(source.unanswered))
+
     def _checked(self, index: int, frame: Any) -> Arrays:
         given = frame if isinstance(frame, Mapping) else dict.fromkeys(list(self.inputs)[:1], frame)
         if given.keys() != self.inputs.keys():
             raise InputError(f"frame {index} must be a dict with the keys {', '.join(self.inputs)}")
+        wait_to_read(dict(given))
         try:
             arrays = {name: np.asarray(value) for name, value in given.items()}
         except ValueError as error:
@@ -187,6 +202,7 @@ class Pipeline:
         return {name: array.astype(self.inputs[name].dtype, copy=False) for name, array in arrays.items()}
 
     def close(self) -> None:
+        self._let_go_of_source()
         stages, self._stages = self._stages, []
         for station in itertools.chain.from_iterable(stages):
             station.rt.close()

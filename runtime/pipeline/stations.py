@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any
@@ -43,13 +43,19 @@ class Station:
 class Source:
     """Frames that were read ahead but never answered come first in the next stream from the same iterator."""
 
-    def __init__(self, given: Iterator[Any], check: Callable[[int, Any], Arrays]) -> None:
-        self.given, self._check, self._count = given, check, itertools.count()
+    def __init__(self, frames: Iterable[Any], check: Callable[[int, Any], Arrays]) -> None:
+        self.given, self._check, self._count = iter(frames), check, itertools.count()
+        self.can_be_read_again = self.given is not frames
         self.unanswered: deque[Arrays] = deque()
         self._reading = threading.Lock()
 
     def fetch(self) -> Arrays | None:
         return next((self._check(next(self._count), frame) for frame in self.given), None)
+
+    def take_unanswered(self) -> list[Arrays]:
+        with self._reading:
+            frames, self.unanswered = list(self.unanswered), deque()
+        return frames
 
     def read_ahead(self, room: threading.Semaphore, stopped: threading.Event) -> Generator[Arrays]:
         """Copies. It waits for an earlier stream's thread, which may be in the middle of a fetch."""

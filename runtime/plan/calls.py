@@ -67,15 +67,20 @@ def coarsened_dimension(grid: Grid) -> int:
 def source_text(launch: Launch, bases: list[int] | None, setting: Setting, traits: Traits) -> str:
     layout = launch.layout
     if setting.coarsen == 1:
-        return launch.source.text if bases is None else layout.summary.chunk_source
+        return launch.source.text if bases is None and not _needs_restoring(layout) else layout.edits.chunk_source
     along = coarsened_dimension(layout.grid)
-    return coarsened(layout.summary.coarse_source, setting.coarsen, along, traits.lock_step and not along)
+    return coarsened(layout.edits.coarse_source, setting.coarsen, along, traits.lock_step and not along)
+
+
+def _needs_restoring(layout: Layout) -> bool:
+    """Even when it runs whole."""
+    return layout.summary.sees_launch and layout.grid.uneven and not layout.driver_evens
 
 
 def plan_call(launch: Launch, chunk: Chunk, bases: list[int] | None, setting: Setting, traits: Traits) -> Call:
     """`bases` are the launch's, for this chunk."""
     layout, coarse = launch.layout, setting.coarsen > 1
-    if coarse and bases is None:
+    if bases is None and (coarse or _needs_restoring(layout)):
         bases = [0 for param in layout.summary.params if param.kind == "global"]
     leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, coarse)
     return Call(source_text(launch, bases, setting, traits), leading, nd_ranges(layout, chunk, setting, traits))

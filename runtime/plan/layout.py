@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from runtime.access.boxes import Box, Region, apart, contains, cover, hull, span, total_bytes, union
+from runtime.access.cached import Edits
 from runtime.access.footprint import Footprint, Touch
 from runtime.access.grid import Chunk, Grid, narrowed
 from runtime.access.summary import Access, Summary
@@ -58,13 +59,14 @@ class Layout:
     def __init__(
         self,
         summary: Summary,
+        edits: Edits,
         grid: Grid,
         scalars: Mapping[int, bytes],
         sizes: Mapping[int, int],
         bindings: tuple[Binding, ...],
     ) -> None:
         """`sizes` gives the bytes of every buffer, image and local argument, by parameter."""
-        self.summary, self.grid, self.sizes = summary, grid, sizes
+        self.summary, self.edits, self.grid, self.sizes = summary, edits, grid, sizes
         self.bindings = {binding.param: binding for binding in bindings}
         self.storage_bytes: dict[int, int] = {}
         for _, storage, offset, nbytes in bindings:
@@ -78,6 +80,8 @@ class Layout:
         self.steady_width = 32 if self.footprint.operations > _HEAVY else 256  # long work-groups end unevenly
         self.granule = grid.local or tuple(_granule(dim, size) for dim, size in enumerate(grid.size))
         self.dim = self._best_dimension()
+        # Smaller work-groups run in NDRanges of their own, which any device can do. If they cannot, the driver must.
+        self.driver_evens = grid.uneven and bool(summary.required_local or self._cannot_be_offset())
         self.whole_reason = summary.whole_reason or self._obstacle()
         self.tied = summary.tied or self.whole_reason  # why its work-items may not be regrouped
         self.groups = 1 if self.whole_reason else self.cuts(grid.whole, self.dim)
@@ -109,6 +113,8 @@ class Layout:
         """
         (start, stop), summary = chunk[0], self.summary
         width = min(256, 1 << largest_group.bit_length() - 1)
+        if self.grid.uneven and not self.driver_evens:
+            return self.grid.even_parts(chunk)
         if self.grid.local or summary.whole_reason:
             return [(chunk, self.grid.local)]
         if steady and chunk != self.grid.whole and (self.dim or (stop - start) % self.granule[0] == 0):
@@ -192,9 +198,16 @@ class Layout:
 
         return min(reversed(candidates), key=cost)
 
+    def _cannot_be_offset(self) -> bool:
+        return self.summary.sees_launch and not self.edits.chunk_source
+
     def _obstacle(self) -> str:
         if self.cuts(self.grid.whole, self.dim) == 1:
             return "it has only one work-group"
+        if self._cannot_be_offset():
+            return "it asks for its group or the launch's size, and its source cannot be edited to restore those"
+        if self.driver_evens:
+            return "it requires a local size that does not divide its global size"
         params, used = self.summary.params, self.use(self.grid.whole)
         for binding in self.bindings.values():
             name, use = params[binding.param].name, used[binding.storage]

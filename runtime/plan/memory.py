@@ -1,5 +1,6 @@
 """Host memory by its address."""
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,13 +30,20 @@ def window(address: int, nbytes: int, owners: object) -> NDArray[np.uint8]:
     return np.asarray(_Window(address, nbytes, owners))
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """The first field after the object's header. `array.ctypes.data` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(array).ravel().view(np.uint8)
 
 
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:
     """All views of one piece of memory have the same."""
-    return array.base if isinstance(array.base, np.ndarray) else array
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -47,6 +55,16 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 def copy_bytes(target: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
     parts = [slice(start, start + _THREADS_BYTES) for start in range(0, target.size, _THREADS_BYTES)]
     side_by_side([partial(np.copyto, target[part], source[part]) for part in parts], target.size)
+
+
+def same_bytes(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Of two arrays of one length."""
+    if first.nbytes <= _PAGE * 16:
+        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+    words = [as_bytes(each).view(f"u{math.gcd(8, each.nbytes)}") for each in (first, second)]
+    step = _THREADS_BYTES // words[0].itemsize
+    pairs = [[each[start : start + step] for each in words] for start in range(0, words[0].size, step)]
+    return all(side_by_side([partial(np.array_equal, one, other) for one, other in pairs], first.nbytes))
 
 
 def side_by_side(work: Sequence[Callable[[], T]], nbytes: int) -> list[T]:

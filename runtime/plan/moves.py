@@ -76,7 +76,7 @@ def plan_move(layout: Layout, chunk: Chunk, storage: int, limits: Limits) -> Mov
     constant = any(
         layout.summary.params[b.param].kind == "constant" for b in layout.bindings.values() if b.storage == storage
     )
-    from_start = whole or constant or not layout.summary.chunk_source
+    from_start = whole or constant or not layout.edits.chunk_source
     aligned = outer.aligned(_ALIGN)
     held = span(0 if from_start else aligned.start, min(size, aligned.stop))
     if use.atomic and not whole:

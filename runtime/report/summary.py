@@ -29,7 +29,7 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False, 
         )
     for _, step, request in result.launches:
         layout = request.launch.layout
-        if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.summary.coarse_source):
+        if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.edits.coarse_source):
             notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
     notes += [f"{id} failed and was retired: {error}" for id, error in rt.retired.items()]
     used = {row.device for row in history if measured} - {each.id for each in rt.hardware if each.health.retired}

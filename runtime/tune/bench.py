@@ -84,7 +84,7 @@ class Bench:
             except InputError:  # these values give no valid sizes
                 continue
             grid = None if layout.tied else Grid(variant.size, variant.local, layout.grid.offset)
-            usable = factors if layout.summary.coarse_source else [1]
+            usable = factors if layout.edits.coarse_source else [1]
             space += points(grid, device.traits, device.units, usable, defines, place)
         return space, layout.tied
 
@@ -124,7 +124,7 @@ class Bench:
             raise InputError(request.refused[device])
         if candidate.setting != DEFAULT and layout.tied:
             raise InputError(layout.tied)
-        if candidate.coarsen > 1 and not layout.summary.coarse_source:
+        if candidate.coarsen > 1 and not layout.edits.coarse_source:
             raise InputError("its source cannot be coarsened")
         return self._rigs[device].load(request.launch, candidate.setting)
 

@@ -64,7 +64,8 @@ class Tuning:
         self.found: dict[str, Result] = {}  # that the settings are from
         self._tuners: dict[str, OnlineTuner | None] = {}
         for id, device in library.devices.items() if not layout.tied else ():
-            asked = coarsen.get(device.info.kind) if layout.summary.coarse_source else 1
+            if (asked := coarsen.get(device.info.kind)) and not layout.edits.coarse_source:
+                asked = 1
             usable = [each for each in library.results(source, device) if self._suits(each, device, asked)]
             if nearest := min(usable, key=lambda each: (each.online, self._distance(each)), default=None):
                 self.found[id] = nearest
@@ -77,7 +78,8 @@ class Tuning:
         best = result.best
         fits = not best.local or (len(best.local) == len(result.size) and device.traits.takes(best.local))
         usable = result.default_s and not best.defines and coarsen in (None, best.coarsen)
-        return bool(fits and usable) and self._distance(result) <= _NEAR
+        near = bool(fits and usable) and self._distance(result) <= _NEAR
+        return near and (best.coarsen == 1 or bool(self._layout.edits.coarse_source))
 
     def give_up(self, device: str) -> None:
         """Its driver does not build the coarse kernel."""

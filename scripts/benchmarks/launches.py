@@ -3,9 +3,11 @@
 import gc
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from benchmarks.plain import Plain, cl
 from benchmarks.workload import MIB, Run, median_seconds, seconds_of
@@ -14,8 +16,9 @@ from schedulers.eft import Eft
 
 _SOURCE = """
 __kernel void count(__global int *x, int by) { x[get_global_id(0)] += by; }
-__kernel void sweep(__global int *x, int row) { x[row * 64 + get_global_id(0)] += 1; }"""
-_SIZE, _CHAIN = (64,), 5000
+__kernel void sweep(__global int *x, int row) { x[row * 64 + get_global_id(0)] += 1; }
+__kernel void next(__global const int *x, __global int *y) { y[get_global_id(0)] = x[get_global_id(0)] + 1; }"""
+_SIZE, _CHAIN, _STEPS = (64,), 5000, 50
 
 
 def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
@@ -58,6 +61,37 @@ def chain(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     if set(resident.numpy()) != {15 * _CHAIN} or set(ordinary) != {7 * _CHAIN} or set(rows.numpy().flat) != {3}:
         raise SystemExit("a chain is wrong")
     yield f"chain of {_CHAIN}, us a launch: " + ", ".join(f"{k} {s / _CHAIN * 1e6:.1f}" for k, s in seconds.items())
+
+
+def views(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """What it costs to be given a row of a larger array, which cannot be locked, in place of an array of its own."""
+    kernel = rt.kernel(_SOURCE, "next")
+
+    def waited(x: NDArray[Any], y: NDArray[Any]) -> None:
+        for _ in range(_STEPS):
+            kernel(x.shape, None, x, y).result()
+
+    def repeated(x: NDArray[Any], y: NDArray[Any]) -> None:
+        for _ in range(_STEPS):
+            kernel(x.shape, None, x, y)
+        rt.wait()
+
+    def in_turn(x: NDArray[Any], y: NDArray[Any]) -> None:
+        for _ in range(_STEPS // 2):
+            kernel(x.shape, None, x, y), kernel(x.shape, None, y, x)
+        rt.wait()
+
+    for size in (1 << 10, 1 << 18, 1 << 22):
+        own, two, three = [np.ones(size, np.int32) for _ in range(2)], *(np.ones((n, size), np.int32) for n in (2, 3))
+        for label, loop, cases in (
+            ("waited for", waited, {"a row": (three[0], own[1])}),
+            ("the same input again", repeated, {"a row": (three[0], own[1])}),
+            ("each reads the last one's result", in_turn, {"2 rows of 2": two, "2 rows of 3": three[:2]}),
+        ):
+            runs = {name: partial(loop, *arrays) for name, arrays in ({"arrays": own} | cases).items()}
+            seconds = median_seconds(runs, rounds=3, each=4)
+            figures = ", ".join(f"{name} {each / _STEPS * 1e6:.0f}" for name, each in seconds.items())
+            yield f"{4 * size // 1024} KiB, {label}, us a launch: {figures}"
 
 
 def calls(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:

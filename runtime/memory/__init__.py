@@ -1,0 +1,1 @@
+"""Users' arrays: who may touch them when, in the whole process. No OpenCL."""

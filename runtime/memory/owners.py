@@ -1,0 +1,45 @@
+"""Which array stands for a piece of memory, so that locking it keeps the user from all of that memory."""
+
+import sys
+import weakref
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from runtime.plan.memory import address_of, owner_of
+
+Array = NDArray[Any]
+
+# By the id of an owner that the user has no name for: the view that they use in its place.
+_principals: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
+
+
+def as_principal(array: Array) -> Array:
+    """For a new array over memory that nothing else refers to."""
+    _principals[id(owner_of(array))] = array
+    return array
+
+
+def principal_of(array: Array) -> Array | None:
+    """The array that all other views of this memory come from. None if it is foreign, as a mapped file is."""
+    if array.base is None and array.flags.owndata:
+        return array
+    alone = sys.getrefcount(array.base) == 2  # the array's reference and the argument
+    if (principal := _principals.get(id(owner := owner_of(array)))) is not None:
+        return principal
+    if not owner.flags.owndata:
+        return array if isinstance(cast(object, owner.base), bytes) else None
+    return as_principal(array) if alone and array.base is owner else owner
+
+
+def extent_of(array: Array) -> tuple[int, int]:
+    """Its first address, and the one after its last."""
+    if array.flags.c_contiguous:
+        return (start := address_of(array)), start + array.nbytes
+    return byte_bounds(np.asarray(array))
+
+
+def overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    return max(first[0], second[0]) < min(first[1], second[1])

@@ -1,0 +1,324 @@
+"""A launch reads its inputs as they were at the call, and all that touches an array takes its turn."""
+
+import contextlib
+import random
+import threading
+
+import numpy as np
+import pytest
+
+from runtime import Dropped, InputError, RunError, Runtime, SelectorError
+from runtime.api import routing
+from runtime.memory import inputs
+from schedulers import Drop, WakeAt, whole
+from tests import generate
+from tests.test_api import Gate
+from tests.test_residence_property import NAMES, SOURCE, Capricious, N, expect
+
+KERNELS = """
+#define I get_global_id(0)
+__kernel void copy(__global const int *x, __global int *y) { y[I] = x[I]; }
+__kernel void set(__global int *y, int value) { y[I] = value; }
+__kernel void set2(__global int *y, int2 value) { y[I] = value.y; }
+__kernel void inc(__global int *y) { y[I] += 1; }
+__kernel void move(__global int *x, __global int *y) { y[I] = x[I]; x[I] = -1; }"""
+
+
+def ints(*shape, value=0):
+    return np.full(shape or N, value, np.int32)
+
+
+@contextlib.contextmanager
+def gated(**options):
+    """Nothing runs until `rt.gate` is opened, or the end; `rt.open_soon()` opens it for a call that must wait."""
+    with Runtime(gate := Gate(), standin_gpu=True, **options) as rt:
+        rt.gate, rt.open_soon = gate, lambda: threading.Timer(0.05, setattr, [gate, "open", True]).start()
+        rt.run = lambda name, *args, **hints: rt.kernel(KERNELS, name)(N, None, *args, **hints)
+        try:
+            yield rt
+        finally:
+            gate.open = True
+
+
+def mapped(path, mode="w+"):
+    return np.memmap(path, np.int32, mode, shape=N)
+
+
+VIEWS = {  # each gives what the user refills, and what makes the argument of that
+    "ravel": lambda _: (ints(32, 32), np.ravel),
+    "a row": lambda _: (ints(3, N), lambda frame: frame[1]),
+    "a view of a view": lambda _: (ints().reshape(32, 32), np.ravel),
+    "a subclass": lambda _: (ints(), lambda frame: frame.view(np.recarray)),
+    "DLPack": lambda _: (ints(), np.from_dlpack),
+    "a buffer": lambda _: (ints(), lambda frame: np.frombuffer(memoryview(frame), np.int32)),
+    "a second mapping": lambda path: (mapped(path), lambda _: mapped(path, "r")),
+}
+
+
+@pytest.mark.parametrize("deadline", [None, 60])
+@pytest.mark.parametrize("kind", VIEWS)
+def test_what_cannot_be_locked_is_taken_at_the_call(tmp_path, kind, deadline):
+    (frame, viewed), outs = VIEWS[kind](tmp_path / "file"), [ints() for _ in range(4)]
+    with gated() as rt:
+        for number, out in enumerate(outs):
+            frame[...] = 0
+            frame.reshape(-1)[number // 2 :: N] = number // 2 + 1
+            rt.run("copy", viewed(frame), out, deadline=deadline)
+        frame[...] = 9
+    assert [[*out.nonzero()[0], out.sum()] for out in outs] == [[0, 1], [0, 1], [1, 2], [1, 2]]
+
+
+def test_one_row_can_be_filled_while_others_are_in_use():
+    rows, outs = ints(3, N), ints(2, N)
+    with gated() as rt:
+        rows[0] = 5
+        rt.run("inc", rows[0])
+        rt.run("inc", rows[0])
+        rows[1] = 1
+        rt.run("copy", rows[1], outs[0])
+        rows[2], outs[1] = 2, 3
+    assert rows[:, 0].tolist() == [7, 1, 2] and outs[:, 0].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("names", [["inc", "copy"], ["move"]])
+def test_a_row_that_kernels_also_write_can_be_refilled(names, count):
+    rows, outs = ints(count * N).reshape(count, N), [ints() for _ in range(3)]
+    with gated() as rt:
+        rt.open_soon()
+        for number, out in enumerate(outs):
+            rows[0] = 10 * number
+            for name in names:
+                rt.run(name, rows[0], *[out] * (name != "inc"))
+    assert [set(out) for out in outs] == [{10 * number + ("inc" in names)} for number in range(3)]
+
+
+def test_an_input_too_large_to_copy_is_read_within_the_call(monkeypatch):
+    monkeypatch.setattr(inputs, "ALL_COPIES_BYTES", 2 * max(4 * N, inputs._LEAST_BYTES))
+    rows, outs = ints(2, N), [ints() for _ in range(9)]
+    with gated() as rt:
+        rt.open_soon()
+        for number, out in enumerate(outs):
+            rows[0] = number
+            rt.run("copy", rows[0], out)
+    assert [set(out) for out in outs] == [{number} for number in range(9)]
+
+
+def test_a_loop_over_the_parts_of_one_array_locks_it_and_never_waits():
+    fields = ints(2, N, value=4)
+    with gated() as rt:
+        for step in range(6):
+            rt.run("move", fields[step % 2], fields[1 - step % 2])
+            rt.run("inc", fields[1 - step % 2])
+        with pytest.raises(ValueError, match="read-only"):
+            fields[0] = 0
+    assert fields[:, 0].tolist() == [10, -1] and fields.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "make", [lambda rt: ints().reshape(2, -1), lambda rt: rt.empty(N, "i4"), lambda rt: rt.zeros(N, "i4").numpy()]
+)
+def test_an_array_that_stands_for_all_of_its_memory_is_locked(make):
+    with gated() as rt:
+        x, y = make(rt), make(rt)
+        rt.run("copy", x, y)
+        assert not (x.flags.writeable or y.flags.writeable)
+    assert x.flags.writeable and y.flags.writeable
+
+
+@pytest.mark.parametrize(("size", "part"), [(N, slice(7, 8)), (1 << 20, slice(None))])
+@pytest.mark.parametrize("select", ["eft", "dynamic"])
+def test_a_refill_through_an_older_view_fails_the_task(select, size, part, monkeypatch):
+    for name in ("TINY_S", "_LONGEST_S"):
+        monkeypatch.setattr(routing, name, 60)
+    with Runtime(select) as rt:
+        copy, frame, out = rt.kernel(KERNELS, "copy"), ints(size), rt.zeros(N, np.int32)
+        older = frame[:]
+        copy(N, None, frame, out).result()
+        with rt.launcher.common.lock:  # which keeps it from ending
+            task = copy(N, None, frame, out)
+            older[part] = 1
+        for use in (task.result, out.numpy):
+            with pytest.raises(RunError, match="x of kernel copy was changed"):
+                use()
+        copy(N, None, frame, out).result()
+        assert np.array_equal(out.numpy(), frame[:N])
+
+
+READERS = {
+    "rt.array": lambda rt, y: rt.array(y).numpy(),
+    "rt.array of part": lambda rt, y: rt.array(y[::-2], np.float32).numpy(),
+    "rt.array of a list": lambda rt, y: rt.array([y, y]).numpy(),
+    "rt.array of a buffer": lambda rt, y: rt.array(memoryview(y)).numpy(),
+    "a launch": lambda rt, y: launched(rt, "copy", y, None),
+    "a launch on foreign memory": lambda rt, y: launched(rt, "copy", np.frombuffer(memoryview(y), "i4"), None),
+    "a number": lambda rt, y: launched(rt, "set", None, y[:1].reshape(())),
+    "a vector": lambda rt, y: launched(rt, "set2", None, y[:2]),
+}
+
+
+def launched(rt, name, *args):
+    rt.kernel(KERNELS, name)(N, None, *[(out := ints()) if arg is None else arg for arg in args]).result()
+    return out
+
+
+@pytest.mark.parametrize("same_runtime", [True, False])
+@pytest.mark.parametrize("reader", READERS)
+def test_whatever_reads_an_array_waits_for_its_writer(rt, reader, same_runtime):
+    with gated() as first:
+        reading, y = first if same_runtime else rt, ints()
+        first.gate.open = True
+        READERS[reader](reading, y)  # it builds, which would give the writer time
+        first.gate.open = False
+        first.run("set", y, 7)
+        first.open_soon()
+        assert set(READERS[reader](reading, y).flat) == {7}
+
+
+@pytest.mark.parametrize(
+    "writer", [lambda rt, x: rt.zeros(N, "i4").numpy(x), lambda rt, x: launched(rt, "move", x, None)]
+)
+def test_whatever_writes_an_array_waits_for_its_readers(rt, writer):
+    x, y = ints(value=3), ints()
+    writer(rt, ints())
+    with gated() as first:
+        first.run("copy", x, y)
+        first.open_soon()
+        writer(rt, x)
+    assert set(y) == {3} and x.max() <= 0 and x.flags.writeable
+
+
+def test_two_runtimes_read_one_array_at_once():
+    x, outs = ints(value=3), ints(2, N)
+    with gated() as first:
+        with gated() as second:
+            first.run("copy", x, outs[0])
+            second.run("copy", x, outs[1])
+        assert not x.flags.writeable
+    assert set(outs.flat) == {3} and x.flags.writeable
+
+
+def test_two_mappings_of_one_file_take_turns(tmp_path):
+    first, second, out = mapped(tmp_path / "f"), mapped(tmp_path / "f", "r+"), ints()
+    with gated() as rt:
+        rt.run("set", first, 4, device="gpu0")
+        rt.open_soon()
+        rt.run("inc", second, device="cpu0")
+        rt.run("copy", first, out, device="gpu0")
+    assert set(out) == {5}
+
+
+def test_what_a_failure_has_left_undefined_is_not_read(rt):
+    y = ints(2, N)
+    with Runtime(lambda view: 1 / 0) as broken:
+        for read in (rt.array, lambda y: launched(rt, "copy", y[0], None)):
+            broken.kernel(KERNELS, "inc")(N, None, y).join()
+            with pytest.raises(SelectorError):
+                read(y)
+
+
+def on_the_gpu(view):
+    return whole(view.ready[0], view.devices[0])
+
+
+@pytest.mark.parametrize("later", [1, 600])
+def test_a_result_is_in_its_array_though_later_tasks_write_it_again(later):
+    y, seen, opened = ints(), [], threading.Event()
+    with Runtime(lambda v: on_the_gpu(v) if opened.is_set() else [WakeAt(v.now_s + 0.005)], standin_gpu=True) as rt:
+        tasks = [rt.kernel(KERNELS, "set")(N, None, y, value) for value in range(1, later + 2)]
+        opened.set()
+        for task in tasks:
+            task.result()
+            seen.append(y.min())
+    assert all(least > index for index, least in enumerate(seen))
+
+
+def test_a_result_is_in_its_array_though_the_next_writer_is_dropped():
+    def selector(view):
+        if not submitted.is_set():
+            return [WakeAt(view.now_s + 0.005)]
+        return [Drop(request, "no")] if (request := view.ready[0].request) else on_the_gpu(view)
+
+    y, submitted = ints(), threading.Event()
+    with Runtime(selector, standin_gpu=True) as rt:
+        first, second = (
+            rt.kernel(KERNELS, "set")(N, None, y, value, deadline=due) for value, due in ((1, None), (2, 60))
+        )
+        submitted.set()
+        first.result()
+        assert set(y) == {1}
+        with pytest.raises(Dropped):
+            second.result()
+
+
+@pytest.mark.parametrize("passed", [lambda x: x, lambda x: x[0], lambda x: x.ravel()])
+@pytest.mark.parametrize("waits", [False, True])
+def test_whether_a_view_may_be_written_does_not_depend_on_timing(passed, waits):
+    x = ints(3, N)
+    protected = x[2]
+    protected.flags.writeable = False
+    with gated() as rt:
+        task = rt.run("inc", passed(x))
+        row, copied = x[1], x.copy()
+        copied.flags.writeable = False
+        if waits:
+            rt.gate.open = True
+            task.result()
+        rt.run("inc", row)
+        for frozen in (protected, protected[:], copied):
+            with pytest.raises(InputError, match="read-only"):
+                rt.run("inc", frozen)
+    assert x[:, 0].tolist() == [1, 1, 0] and row.flags.writeable and not protected.flags.writeable
+
+
+@pytest.fixture(scope="module")
+def runtimes():
+    with Runtime(standin_gpu=True) as first, Runtime(Capricious(), standin_gpu=True) as second:
+        yield first, second
+
+
+@pytest.mark.parametrize("seed", range(8 * generate.ROUNDS))
+def test_random_programs_that_refill_without_waiting(runtimes, seed, tmp_path, monkeypatch):
+    """Whatever is copied out must be as if each call had ended before it returned."""
+    monkeypatch.setattr(routing, "TINY_S", 60)
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    file = np.memmap(tmp_path / "f", np.uint32, "w+", shape=N)
+    homes = [
+        np.zeros(N, np.uint32),
+        np.zeros((32, 32), np.uint32),
+        *(np.zeros((n, N), np.uint32) for n in (2, 3)),
+        file,
+    ]
+    model = [np.zeros(home.shape, np.uint32) for home in homes]
+    places = [(0, ...), (1, ...), (2, 0), (2, 1), (3, 0), (3, 1), (4, ...)]
+    unseen, checks = set(), []  # places whose latest result nothing has read
+
+    def argument(place):
+        home, part = place
+        if home == 4 and rng.random() < 0.5:
+            return np.memmap(tmp_path / "f", np.uint32, "r+", shape=N)
+        return homes[home] if home == 0 or (home == 1 and rng.random() < 0.5) else homes[home][part].ravel()
+
+    for _ in range(150):
+        rt, (a, b), choice = runtimes[rng.random() < 0.2], rng.sample(places, 2), rng.random()
+        ours, theirs = (model[home][part].ravel() for home, part in (a, b))
+        if choice < 0.45:
+            expect(name := rng.choice(NAMES), ours, theirs, np.uint32(2))
+            rt.kernel(SOURCE, name)(N, None, argument(a), argument(b), 2)
+            unseen.add(b)
+        elif choice < 0.7:
+            rt.kernel(SOURCE, "replace")(N, None, argument(a), out := np.zeros(N, np.uint32), 0)
+            checks.append((out, ours * 3))
+            unseen.discard(a)
+        elif choice < 0.75:
+            checks.append((rt.array(argument(a)), ours.copy()))
+        elif a not in unseen:
+            new = numbers.integers(0, 2**32, homes[a[0]][a[1]].shape, np.uint32)
+            with contextlib.suppress(ValueError):  # it is locked
+                homes[a[0]][a[1]] = new
+                model[a[0]][a[1]] = new
+    for rt in runtimes:
+        rt.wait()
+    for got, wanted in (*checks, *zip(homes, model, strict=True)):
+        assert np.array_equal(np.ravel(got), wanted.ravel())
+    assert all(home.flags.writeable for home in homes)
