@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ __kernel void copy(__global const int *x, __global int *y) { y[I] = x[I]; }
 __kernel void set(__global int *y, int value) { y[I] = value; }
 __kernel void set2(__global int *y, int2 value) { y[I] = value.y; }
 __kernel void inc(__global int *y) { y[I] += 1; }
+__kernel void up(__global int *y) { y[get_global_size(0) + I] = y[I]; }
 __kernel void move(__global int *x, __global int *y) { y[I] = x[I]; x[I] = -1; }"""
 
 
@@ -80,10 +82,10 @@ def test_one_row_can_be_filled_while_others_are_in_use():
     assert rows[:, 0].tolist() == [7, 1, 2] and outs[:, 0].tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("shape", [(N,), (32, 32), (2, N)])
 @pytest.mark.parametrize("names", [["inc", "copy"], ["move"]])
-def test_a_row_that_kernels_also_write_can_be_refilled(names, count):
-    rows, outs = ints(count * N).reshape(count, N), [ints() for _ in range(3)]
+def test_a_row_that_kernels_also_write_can_be_refilled(names, shape):
+    rows, outs = ints(*shape).reshape(-1, N), [ints() for _ in range(3)]
     with gated() as rt:
         rt.open_soon()
         for number, out in enumerate(outs):
@@ -91,6 +93,24 @@ def test_a_row_that_kernels_also_write_can_be_refilled(names, count):
             for name in names:
                 rt.run(name, rows[0], *[out] * (name != "inc"))
     assert [set(out) for out in outs] == [{10 * number + ("inc" in names)} for number in range(3)]
+
+
+def test_the_part_of_a_view_that_is_only_read_can_be_refilled():
+    rows = ints(2, 2 * N, value=1)
+    with gated() as rt:
+        rt.open_soon()
+        rt.run("up", rows[0])
+        rows[0, :N] = 2
+    assert set(rows[0, N:]) == {1}
+
+
+def test_a_flattened_output_leaves_its_other_rows_free():
+    rows = ints(2, N)
+    with gated() as rt:
+        rt.run("set", rows.ravel(), 1)
+        rt.run("inc", rows[0])
+        rows[1, 0], later = 7, rows[1]
+    assert rows[:, 0].tolist() == [2, 7] and later.flags.writeable
 
 
 def test_an_input_too_large_to_copy_is_read_within_the_call(monkeypatch):
@@ -133,16 +153,45 @@ def test_a_refill_through_an_older_view_fails_the_task(select, size, part, monke
         monkeypatch.setattr(routing, name, 60)
     with Runtime(select) as rt:
         copy, frame, out = rt.kernel(KERNELS, "copy"), ints(size), rt.zeros(N, np.int32)
-        older = frame[:]
+        older, other = frame[:], rt.zeros(N, np.int32)
         copy(N, None, frame, out).result()
         with rt.launcher.common.lock:  # which keeps it from ending
+            unrelated = copy(N, None, ints(value=5), other)
             task = copy(N, None, frame, out)
             older[part] = 1
         for use in (task.result, out.numpy):
             with pytest.raises(RunError, match="x of kernel copy was changed"):
                 use()
+        assert unrelated.result() is None and set(other.numpy()) == {5}
         copy(N, None, frame, out).result()
         assert np.array_equal(out.numpy(), frame[:N])
+
+
+def test_a_refill_is_noticed_after_a_writer_and_beside_a_mapped_file(tmp_path):
+    def only_writers(view):
+        due = [task for task in view.ready if task.name == "set" or opened.is_set()]
+        return on_the_gpu(view) if due and submitted.is_set() else [WakeAt(view.now_s + 0.005)]
+
+    frame, opened, submitted = ints(), threading.Event(), threading.Event()
+    older = frame[:]
+    with Runtime(only_writers, standin_gpu=True) as rt:
+        first = rt.kernel(KERNELS, "set")(N, None, frame, 1)
+        second = rt.kernel(KERNELS, "copy")(N, None, frame, mapped(tmp_path / "f"))
+        submitted.set()
+        first.result()
+        older[0] = 2
+        opened.set()
+        with pytest.raises(RunError, match="was changed"):
+            second.result()
+
+
+def test_padding_is_not_taken_for_a_change(rt):
+    source = """typedef struct { double mass; char tag; } Body;
+    __kernel void k(__global const Body *p, __global int *y) { y[get_global_id(0)] = p[get_global_id(0)].tag; }"""
+    bodies = np.ones(9 * N, np.dtype("f8,i1", align=True))
+    for size in (N // 2, 9 * N) * 9:
+        rt.kernel(source, "k")(N // 2, None, bodies[:size].copy(), y := ints(N // 2), partition=5).result()
+        assert set(y) == {1}
 
 
 READERS = {
@@ -153,6 +202,7 @@ READERS = {
     "a launch": lambda rt, y: launched(rt, "copy", y, None),
     "a launch on foreign memory": lambda rt, y: launched(rt, "copy", np.frombuffer(memoryview(y), "i4"), None),
     "a number": lambda rt, y: launched(rt, "set", None, y[:1].reshape(())),
+    "a vector of a subclass": lambda rt, y: launched(rt, "set2", None, y[:2].view(np.recarray)),
     "a vector": lambda rt, y: launched(rt, "set2", None, y[:2]),
 }
 
@@ -206,6 +256,36 @@ def test_two_mappings_of_one_file_take_turns(tmp_path):
         rt.run("inc", second, device="cpu0")
         rt.run("copy", first, out, device="gpu0")
     assert set(out) == {5}
+
+
+def test_unrelated_foreign_memory_does_not_wait(tmp_path):
+    first, second = mapped(tmp_path / "first"), mapped(tmp_path / "second")
+    with gated() as rt:
+        rt.run("set", first, 4)
+        rt.run("inc", second)
+        rt.run("copy", np.frombuffer(bytearray(4 * N), np.int32), ints())
+    assert (first[0], second[0]) == (4, 1)
+
+
+def test_one_request_takes_only_one_mapping_of_a_file(rt, tmp_path):
+    write = rt.kernel(KERNELS, "set").bind(N, None, mapped(tmp_path / "f"), 4)
+    read = rt.kernel(KERNELS, "copy").bind(N, None, mapped(tmp_path / "f", "r"), ints())
+    with pytest.raises(InputError, match="two mappings of one file"):
+        rt.submit(write, read, deadline=60)
+
+
+@pytest.mark.parametrize("device", ["cpu0", "gpu0"])
+def test_threads_with_a_runtime_each_lose_no_update(device):
+    def work():
+        with Runtime(standin_gpu=True) as rt:
+            inc = rt.kernel(KERNELS, "inc")
+            for _ in range(300):
+                inc(N, None, y, device=device).result()
+
+    y = ints()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: work(), range(2)))
+    assert set(y) == {600} and y.flags.writeable
 
 
 def test_what_a_failure_has_left_undefined_is_not_read(rt):

@@ -164,6 +164,7 @@ def work(rt=None):
         "work()",
         "work(runtime.Runtime()); sys.exit(0)",
         "work(); import gc; gc.collect()",
+        "import code; console = code.InteractiveInterpreter(); console.write = len; console.runsource('1 / 0'); work()",
         "with runtime.Runtime(late) as rt:\n work(rt); sys.exit()",
     ],
 )
@@ -172,6 +173,20 @@ def test_a_script_that_ends_normally_finishes_its_launches(start, tmp_path, endi
     process = start("-c", SLOW.replace("task.add_done", "0 and task.add_done" if closes else "task.add_done") + ending)
     assert (process.communicate(timeout=PATIENCE_S)[1], process.returncode) == ("", 0)
     assert (tmp_path / "y").read_bytes() == bytes([10 - closes, 0, 0, 0])
+
+
+def test_a_thread_that_outlives_the_script_can_launch(start, tmp_path):
+    ending = """
+import threading
+def after():
+    threading.main_thread().join()
+    copy = runtime.Runtime().kernel("__kernel void k(__global int *x, __global int *y) { *y = *x; }", "k")
+    rows = np.full((2, 5 << 20), 7, np.int32)
+    copy(1, None, rows[0], np.memmap("y", np.int32, "w+", shape=1))
+runtime.Runtime
+threading.Thread(target=after).start()"""
+    assert start("-c", SLOW + ending).communicate(timeout=PATIENCE_S)[1] == ""
+    assert (tmp_path / "y").read_bytes() == bytes([7, 0, 0, 0])
 
 
 def test_a_failure_that_nobody_has_seen_is_shown_at_exit(start):

@@ -3,7 +3,6 @@
 import importlib
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from functools import cache as memoize
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TypeVar
 
 from runtime import cache
 from runtime.access.summary import Analysis
+from runtime.threads import in_threads
 
 T = TypeVar("T")
 
@@ -61,21 +61,16 @@ def _answer(question: str, kind: type[T], text: str, *args: object) -> T:
     key = (_own_code(), question, _digest(text), args)
     if (found := cache.load("summaries", key, kind)) is not None:
         return found
+
+    def ask() -> T:
+        with _parsing:
+            found: T = getattr(importlib.import_module("runtime.access.reader"), question)(text, *args)
+        cache.store("summaries", key, found)
+        return found
+
     # Python raises what a signal handler raises in the main thread only. There it could strike inside a callback
     # from libclang, which would swallow it and go on with half a tree.
-    answer: Future[T] = Future()
-
-    def ask() -> None:
-        try:
-            with _parsing:
-                found = getattr(importlib.import_module("runtime.access.reader"), question)(text, *args)
-            cache.store("summaries", key, found)
-            answer.set_result(found)
-        except BaseException as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, name="tandem-parser").start()
-    return answer.result()
+    return in_threads([ask], 1, "parser")[0]
 
 
 @lru_cache(maxsize=8)

@@ -103,6 +103,12 @@ class Summary(Struct, frozen=True):
     def reads(self, index: int) -> bool:
         return not self.understood or any(each.param == index and each.kind != "write" for each in self.accesses)
 
+    def updates(self, index: int) -> bool:
+        """Whether it reads only elements that it may also write."""
+        own = [each for each in self.accesses if each.param == index]
+        written = {(each.offset, each.width) for each in own if each.kind != "read"}
+        return self.understood and all((each.offset, each.width) in written for each in own)
+
     def writes(self, index: int) -> bool:
         return index in self.written
 

@@ -1,7 +1,7 @@
 """All that happens between a call and the engine: the last checks, the class, and the builds."""
 
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ from runtime.plan.calls import source_text
 from runtime.plan.launch import Launch, LocalMemory
 from runtime.plan.moves import Mode, Move
 from runtime.plan.stages import TooLarge, plan_stages
+from runtime.threads import in_threads
 from schedulers.eft import SPLIT_S
 from schedulers.probing import SHORT_S
 
@@ -109,9 +110,7 @@ def prepare(requests: Sequence[Request], devices: Sequence[Device], common: Comm
                 request.shape.built.update(() if lacking else [case])
         if not needs:
             return
-        with ThreadPoolExecutor(usable_cores() + 1, "tandem-build") as pool:
-            for _ in pool.map(lambda need: _build(*need), needs):
-                pass
+        in_threads([partial(_build, *need) for need in needs], usable_cores() + 1, "build")
 
 
 def _assess(request: Request, devices: Sequence[Device], common: Common, policy: Policy) -> bool:

@@ -1,9 +1,12 @@
 """Requests: launches that should end by a deadline, and are dropped as a whole if they cannot."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 import schedulers
 from runtime.api import admission
@@ -11,6 +14,7 @@ from runtime.api.launcher import Launcher
 from runtime.api.request import Request
 from runtime.api.task import Task
 from runtime.errors import InputError, located
+from runtime.memory.inputs import refuse_two_mappings
 
 if TYPE_CHECKING:
     from runtime.api.kernel import Call
@@ -34,12 +38,14 @@ def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedule
     if not calls:
         return launcher.common.idle_task()
     uses = [use for call in calls for use in call.kernel.uses(call.args)]
-    launcher.inputs.wait_for_others(uses)
-    return launcher.inputs.launch(
-        uses,
-        any(call.kernel.writes_resident(call.args) for call in calls),
-        lambda copies: _submit(launcher, [call.request(copies) for call in calls], target),
-    )
+    if len(calls) > 1:
+        refuse_two_mappings(uses)
+
+    def start(copies: Mapping[int, NDArray[Any]]) -> Task:
+        return _submit(launcher, [call.request(copies) for call in calls], target)
+
+    writes_resident = any(call.kernel.writes_resident(call.args) for call in calls)
+    return launcher.inputs.in_turn(uses, partial(launcher.inputs.launch, uses, writes_resident, start))
 
 
 def _submit(launcher: Launcher, requests: list[Request], target: schedulers.Request) -> Task:

@@ -345,10 +345,8 @@ class Direct:
                 block.events, closing = [], True
                 self._record(block)
         steps = len(stream.steps)
-        if tampering := self._lease.tampering():
-            self._common.failures.add(tampering)
-            for datum in stream.written:
-                self._common.spoil(datum, tampering)
+        tampering = self._lease.tampering()
+        problem = self._journal.fail_readers(stream, block.episode, tampering) if tampering and block else None
         if (
             closing
             or tampering
@@ -365,7 +363,7 @@ class Direct:
             self.era = object()
             stream.forget_claims()
         self._settled_steps = steps
-        self._conclude(tampering)
+        self._conclude(problem)
 
     def close(self) -> None:
         self.settle(closing=True)

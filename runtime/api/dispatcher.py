@@ -303,7 +303,10 @@ class Dispatcher:
     def _finish(self, finished: Finished) -> None:
         pending = self._pending.pop(finished.task.id)
         request, pending.task.ended_s = pending.request, time.perf_counter()
-        error, ended = finished.error or write_locks.tampering(request.borrowed), list[_Pending]()
+        error, ended = (
+            finished.error or next(iter(write_locks.tampering(request.borrowed).values()), None),
+            list[_Pending](),
+        )
         self.repeats[request.shape.costs] -= 1
         for index, claim in request.claims.items():
             datum = request.data[index]

@@ -1,6 +1,6 @@
 """The direct launches since the device last finished, so that they can be made again if it fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runtime.api.admission import note_unfit
@@ -70,6 +70,24 @@ class Journal:
             self._spoil(written, error)
             return error
         return None
+
+    def fail_readers(
+        self, stream: Stream, episode: Episode, errors: Mapping[int, BaseException]
+    ) -> BaseException | None:
+        """Of arrays, by their owners' ids, and of what was made from those. If it cannot tell, returns all's error."""
+        common, wrong = self._common, dict[Datum, BaseException]()
+        for each in errors.values():
+            common.failures.add(each)
+        if not self.is_complete:
+            wrong = dict.fromkeys(stream.written, each)
+        for task, (known, _, _) in enumerate(self.entries if self.is_complete else (), self.first_id):
+            read = [datum for datum, claim in known.step.claims if claim.needed]
+            if error := next(filter(None, (wrong.get(datum) or errors.get(id(datum.owner)) for datum in read)), None):
+                episode.redone[task] = [], error
+                wrong |= {datum: error for datum, claim in known.step.claims if claim.written}
+        for datum, error in wrong.items():
+            common.spoil(datum, error)
+        return None if self.is_complete else each
 
     def remade(self, entry: Entry) -> Request:
         """With its arrays held."""

@@ -32,9 +32,10 @@ from runtime.api.task import Task
 from runtime.devices.stream import Tokens
 from runtime.errors import InputError, located
 from runtime.measure.costs import KernelCosts
+from runtime.memory.failures import spoiling
 from runtime.memory.flags import is_writeable
 from runtime.memory.inputs import wait_to_read
-from runtime.memory.locks import Use
+from runtime.memory.locks import Use, write_locks
 from runtime.memory.owners import principal_of
 from runtime.plan.launch import Extent, Launch, LocalMemory
 from runtime.plan.layout import Binding, Layout
@@ -48,7 +49,7 @@ _MOST_SWEEPS, _FEW_SHAPES = 64, 4
 _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
 
 
-_VIEWS = frozenset([np.ndarray, np.void, list, tuple, dict])  # values that may be, or hold, a user's memory
+_NUMBERS = frozenset([int, float, bool, bytes, *np.sctypeDict.values()]) - {np.void}  # they view no array
 
 
 class _NoWorkItems(InputError):
@@ -125,15 +126,18 @@ class Kernel:
         )
         # Only the arguments that reach an index or a loop shape a launch: a new seed or scale needs no new plan.
         self._shaping = self.summary.shaping_params()
-        params = self.summary.params
+        summary, params = self.summary, self.summary.params
         self._tokenizers = [tokenizer(param) for param in params]
         telling = [index for index, param in enumerate(params) if param.kind != "value" or index in self._shaping]
         self._indices = {i: params[i].type.dtype[0] == "i" for i in self._shaping if params[i].type.kind == "number"}
         self._telling, self._unswept = _picker(telling), _picker([i for i in telling if i not in self._indices])
         self._arrayless = _picker([index for index in telling if params[index].kind in ("value", "local", "sampler")])
         self._values = [index for index, param in enumerate(params) if param.kind == "value"]
-        self._arrays = [  # each parameter's place, whether it is read and written, and its name
-            (index, self.summary.reads(index), self.summary.writes(index), f"{param.name} of kernel {name}")
+        self._arrays = [  # each parameter's place, and all of its `Use` but the array
+            (
+                index,
+                (summary.reads(index), summary.writes(index), f"{param.name} of kernel {name}", summary.updates(index)),
+            )
             for index, param in enumerate(params)
             if param.kind in ("global", "constant", "image")
         ]
@@ -156,7 +160,7 @@ class Kernel:
         """Start the kernel once the earlier tasks that share its arrays are done."""
         if len(args) == len(self._tokenizers):
             for index in self._values:
-                if type(args[index]) in _VIEWS:
+                if type(args[index]) not in _NUMBERS:
                     wait_to_read(args[index])
         if deadline is not None:
             if partition is not None:
@@ -174,41 +178,41 @@ class Kernel:
         if known and known.claimed:  # its arrays are in its hands already
             with self._lock:
                 task = self._direct.again(known, tokens, args) if known.claimed else None
-        if not task:
-            if self._inputs.may_be_busy():
-                self._inputs.wait_for_others(self.uses(args))
-            if self.habits and key and (habit := self.habits.get(self.habit_key(key, tokens))):
-                with self._lock:
-                    task = self.launcher.habits.run(habit, tokens, args)
         if task and not self.launcher.recordings:
             return task
         given = _Given(global_size, local_size, global_offset, args, partition, device, key, tokens)
-        try:
-            task = task or (self._start(given) if self._can_all_be_locked(args) else self._take_and_start(given))
-        except _NoWorkItems:
-            task = self.launcher.common.idle_task()
-        except InputError as error:
-            raise InputError(f"kernel {self.name}: {error}") from None
+        if not task and (spoiling or write_locks.may_clash) and (uses := self.uses(args)):
+            task = self._inputs.in_turn(uses, partial(self._launch, given))
+        task = task or self._launch(given)
         if self.launcher.recordings:
             self._record(given)
         return task
 
+    def _launch(self, given: _Given) -> Task:
+        if self.habits and given.key and (habit := self.habits.get(self.habit_key(given.key, given.tokens))):
+            with self._lock:
+                if task := self.launcher.habits.run(habit, given.tokens, given.args):
+                    return task
+        try:
+            for arg in given.args:
+                if isinstance(arg, np.ndarray) and principal_of(arg) is not arg:
+                    return self._take_and_start(given)
+            return self._start(given)
+        except _NoWorkItems:
+            return self.launcher.common.idle_task()
+        except InputError as error:
+            raise InputError(f"kernel {self.name}: {error}") from None
+
     def uses(self, args: Sequence[Any]) -> list[Use]:
         """Of the NumPy arrays, leaving out those that the checks will refuse."""
         return [
-            Use(array, read, written, name)
-            for index, read, written, name in (self._arrays if len(args) == len(self._tokenizers) else ())
+            Use(array, *rest)
+            for index, rest in (self._arrays if len(args) == len(self._tokenizers) else ())
             if isinstance(array := args[index], np.ndarray) and array.flags.c_contiguous and not array.dtype.hasobject
         ]
 
     def writes_resident(self, args: Sequence[Any]) -> bool:
         return any(isinstance(arg, Array) and self.summary.writes(index) for index, arg in enumerate(args))
-
-    def _can_all_be_locked(self, args: Sequence[Any]) -> bool:
-        for arg in args:  # noqa: SIM110 - it is quicker
-            if isinstance(arg, np.ndarray) and principal_of(arg) is not arg:
-                return False
-        return True
 
     def _take_and_start(self, given: _Given) -> Task:
         def start(copies: Mapping[int, NDArray[Any]]) -> Task:

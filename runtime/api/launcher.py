@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ from runtime.errors import DataLost, RunError
 from runtime.interrupts import Uninterrupted
 from runtime.memory.failures import spoiling
 from runtime.memory.inputs import Inputs
+from runtime.memory.locks import write_locks
 from runtime.plan.validity import HOME
 
 _TICK_S = 0.005
@@ -49,6 +51,9 @@ class Launcher:
         self._watcher: threading.Thread | None = None
         self.recordings: dict[int, Recording] = {}  # by thread
         self.inputs, common.registry.borrower = Inputs(self, common.failures), self
+        write_locks.borrowers.add(id(self))
+        self._sign_off = weakref.finalize(self, write_locks.borrowers.discard, id(self))
+        self._sign_off.atexit = False
         lifetime.launchers.add(self)
 
     def check(self, request: Request) -> None:
@@ -298,6 +303,7 @@ class Launcher:
             device.close()
         self.common.registry.sightings.clear()
         self.inputs.clear()
+        self._sign_off()
         spoiling.pop(self.common.failures, None)
         self.leave()
 

@@ -95,7 +95,7 @@ class Lease:
         self._borrowed += write_locks.borrow(self._registry.borrower, arrays)
         return True
 
-    def tampering(self) -> RunError | None:
+    def tampering(self) -> dict[int, RunError]:
         return write_locks.tampering(self._borrowed)
 
     def suspend(self) -> bool:

@@ -29,7 +29,8 @@ def _abandon(launcher: "Launcher") -> None:
 
 def _to_finish() -> "list[Launcher]":
     """None if the script has ended by an exception."""
-    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    trace = getattr(sys, "last_traceback", None)  # consoles and debuggers set it too, from further in
+    failed = trace and trace.tb_frame.f_back is None and not hasattr(sys, "ps1")
     return [each for each in launchers if not (failed or each.closed)]
 
 

@@ -1,7 +1,7 @@
 """Reads a kernel as each device's compiler will see it, and settles on one summary for all."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.programs import BuildError
 from runtime.errors import InputError
+from runtime.threads import in_threads
 
 
 class Understanding(NamedTuple):
@@ -44,8 +45,8 @@ def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Underst
             device.health.note(error)
             return error
 
-    with ThreadPoolExecutor(len(devices)) as pool:
-        answers = list((pool.map if source.compiler_macros() and len(devices) > 1 else map)(ask, devices))
+    asking = [partial(ask, device) for device in devices]
+    answers = in_threads(asking, len(devices), "build") if source.compiler_macros() else [each() for each in asking]
     refused: dict[str, str] = {}
     summaries: dict[str, tuple[Summary, Reading]] = {}
     analyses: dict[Reading, Analysis] = {}

@@ -7,15 +7,18 @@ will not do, the call waits for the launch.
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import permutations
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from runtime.errors import InputError
 from runtime.interrupts import Uninterrupted
-from runtime.memory.failures import Failures, refuse_spoiled, spoiling
-from runtime.memory.locks import Borrower, Loan, Receipt, Use, arrays_in, write_locks
-from runtime.memory.owners import Array, as_principal, extent_of, overlap, principal_of
+from runtime.memory.failures import Failures, refuse_spoiled
+from runtime.memory.locks import Borrower, Loan, Receipt, Use, write_locks
+from runtime.memory.owners import Array, as_principal, extent_of, overlap, place_of, principal_of
 from runtime.plan.memory import address_of, aligned_zeros, as_bytes, copy_bytes, same_bytes
 from runtime.plan.validity import merged
 
@@ -25,9 +28,20 @@ _LEAST_BYTES, _MOST_SOURCES = 16 << 10, 4096  # that a copy counts as; whose lat
 
 def wait_to_read(value: Any) -> None:
     """Before the host reads the arrays in a value."""
-    uses = [Use(array, True, False) for array in arrays_in(value)]
-    write_locks.wait_for_turn(uses)
-    refuse_spoiled(uses)
+    if uses := [Use(array, True, False) for array in _arrays_in(value)]:
+        write_locks.wait_for_turn(uses)
+        refuse_spoiled(uses)
+
+
+def _arrays_in(value: Any) -> Iterator[Array]:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            if not isinstance(each, int | float):
+                yield from _arrays_in(each)
+    elif isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, np.void) and isinstance(value.base, np.ndarray):
+        yield value.base
 
 
 class _Task(Protocol):
@@ -50,13 +64,14 @@ class Inputs:
         self._latest: dict[object, Array] = {}  # by source
         self._nbytes = 0
 
-    def may_be_busy(self) -> bool:
-        return bool(spoiling) or write_locks.may_clash(self._borrower)
-
-    def wait_for_others(self, uses: Sequence[Use]) -> None:
-        """For the tasks that this runtime's own order does not cover."""
-        write_locks.wait_for_turn(uses, self._borrower)
-        refuse_spoiled(uses, but=self._failures)
+    def in_turn(self, uses: Sequence[Use], start: Callable[[], T]) -> T:
+        """After the tasks that this runtime's own order does not cover, and before any other runtime's call."""
+        try:
+            write_locks.wait_for_turn(uses, self._borrower)
+            refuse_spoiled(uses, but=self._failures)
+            return start()
+        finally:
+            write_locks.end_turn()
 
     def launch(self, uses: Sequence[Use], writes_resident: bool, start: Callable[[dict[int, Array]], T]) -> T:
         """For launches that start together, with all their NumPy arguments. They may also write an `rt.array`.
@@ -126,37 +141,40 @@ class Inputs:
 
 def _sort_out(uses: Sequence[Use], writes_resident: bool) -> tuple[list[Array], list[Array], bool]:
     """The inputs to copy, which are then ready; the views to lock the whole of; and whether the call must wait."""
-    written = {extent_of(use.array) for use in uses if use.written}
-    inputs, whole, results, changed = {}, {}, [], set()
-    for use in uses:
-        if (array := use.array).size and principal_of(array) is not array:
-            if use.written and _making_up_all(array, [use]):
-                whole[id(array)] = array
-            if use.read:
-                inputs[id(array)], extent = array, extent_of(array)
-                if any(overlap(extent, each) for each in written):
-                    changed.add(id(array))
-                if id(array) in changed or write_locks.is_to_be_written(array):
-                    results.append(array)
-    # A loop over parts of one array would wait at every step. If they make up all of it, a lock forbids no more.
-    whole |= {id(use.array): use.array for each in results for use in _making_up_all(each, uses)}
-    must_end = False
-    for array in results:
-        if id(array) in changed and id(array) not in whole:
-            # If it is all that they write, whoever wants the result must wait before refilling it.
-            must_end |= writes_resident or written != {extent_of(array)}
-        elif id(array) not in whole:
-            write_locks.wait_for_turn([Use(array, True, False)])
-    copied = [array for key, array in inputs.items() if key not in changed and key not in whole]
-    return copied, list(whole.values()), must_end
+    written = {place_of(use.array) for use in uses if use.written}
+    loose = [use for use in uses if use.read and use.array.size and principal_of(use.array) is not use.array]
+    changed = [any(map(partial(overlap, place_of(use.array)), written)) for use in loose]
+    results = [use for use, own in zip(loose, changed, strict=True) if own or write_locks.is_to_be_written(use.array)]
+    # A loop over the rows of one array would wait at every step. If it uses them all, a lock forbids no more.
+    whole = {id(row): row for use in results for row in _all_rows(use.array, uses)}
+    copied, must_end = {}, False
+    for use, own in zip(loose, changed, strict=True):
+        if id(use.array) in whole:
+            continue
+        if own:  # if it only replaces what it reads, whoever wants the result must wait before refilling that
+            must_end |= writes_resident or not use.updates or written != {place_of(use.array)}
+        else:
+            copied[id(use.array)] = use.array
+    if results:
+        write_locks.wait_for_turn([Use(array, True, False) for array in copied.values()])
+    return list(copied.values()), list(whole.values()), must_end
 
 
-def _making_up_all(array: Array, uses: Sequence[Use]) -> list[Use]:
-    """The views of the same array as this one, if together they are all of it, or it is locked for that reason."""
-    if (principal := principal_of(array)) is None:
+def _all_rows(array: Array, uses: Sequence[Use]) -> list[Array]:
+    """The rows of the same array as this one, if they are all that it has, or it is locked for that reason.
+
+    Views of other shapes may come from a reshaped view that the user knows it by, which a lock would not reach.
+    """
+    if (principal := principal_of(array)) is None or array.shape != principal.shape[1:]:
         return []
-    parts = [use for use in uses if principal_of(use.array) is principal]
-    if principal.base is None and principal.ndim == 1 and not any(use.array is principal for use in parts):
-        return []  # the user may well know it only through a reshaped view, which a lock would not reach
-    covered = merged(extent_of(use.array) for use in parts) == (extent_of(principal),)
-    return parts if covered or write_locks.is_locked_whole(array) else []
+    rows = [use.array for use in uses if use.array.shape == array.shape and principal_of(use.array) is principal]
+    return rows if merged(map(extent_of, rows)) == (extent_of(principal),) or write_locks.is_locked_whole(array) else []
+
+
+def refuse_two_mappings(uses: Sequence[Use]) -> None:
+    """For launches that are submitted together, and so cannot wait for each other here."""
+    mapped = [use for use in uses if principal_of(use.array) is None]
+    for one, other in permutations(mapped, 2):
+        apart = not overlap(extent_of(one.array), extent_of(other.array))
+        if one.written and apart and overlap(place_of(one.array), place_of(other.array)):
+            raise InputError(f"{one.name} and {other.name} are two mappings of one file; give a request only one")

@@ -1,7 +1,9 @@
 """Which array stands for a piece of memory, so that locking it keeps the user from all of that memory."""
 
+import mmap
 import sys
 import weakref
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +16,8 @@ Array = NDArray[Any]
 
 # By the id of an owner that the user has no name for: the view that they use in its place.
 _principals: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
+_file_shifts: "weakref.WeakKeyDictionary[mmap.mmap, int]" = weakref.WeakKeyDictionary()
+_MAPS = Path("/proc/self/maps")
 
 
 def as_principal(array: Array) -> Array:
@@ -39,6 +43,28 @@ def extent_of(array: Array) -> tuple[int, int]:
     if array.flags.c_contiguous:
         return (start := address_of(array)), start + array.nbytes
     return byte_bounds(np.asarray(array))
+
+
+def place_of(array: Array) -> tuple[int, int]:
+    """Like its extent, but the same for every mapping of one part of a file."""
+    (start, stop), holder = extent_of(array), cast(object, owner_of(array).base)
+    if not isinstance(mapping := holder.obj if isinstance(holder, memoryview) else holder, mmap.mmap):
+        return start, stop
+    if not _MAPS.exists():  # so it may be any part of any file
+        return -2, -1
+    if mapping not in _file_shifts:
+        _file_shifts[mapping] = _file_shift(start)
+    return start + _file_shifts[mapping], stop + _file_shifts[mapping]
+
+
+def _file_shift(address: int) -> int:
+    """What takes the addresses of a mapping to numbers, beyond all addresses, that stand for its file's bytes."""
+    for line in _MAPS.read_bytes().splitlines():
+        addresses, _, offset, device, inode, *_ = line.split()
+        start, stop = (int(each, 16) for each in addresses.split(b"-"))
+        if start <= address < stop and int(inode):
+            return (int(device.replace(b":", b""), 16) << 128 | int(inode) << 64) + int(offset, 16) - start
+    return 0
 
 
 def overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:

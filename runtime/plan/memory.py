@@ -3,7 +3,6 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import call
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.host import usable_cores
+from runtime.threads import in_threads
 
 T = TypeVar("T")
 
@@ -71,5 +71,4 @@ def side_by_side(work: Sequence[Callable[[], T]], nbytes: int) -> list[T]:
     """In as many threads as pay, for NumPy's work on that many bytes in all."""
     if (threads := min(len(work), nbytes // _THREADS_BYTES)) < 2:
         return list(map(call, work))
-    with ThreadPoolExecutor(min(threads, usable_cores())) as pool:
-        return list(pool.map(call, work))
+    return in_threads(work, min(threads, usable_cores()), "host")
