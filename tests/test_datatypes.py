@@ -11,6 +11,7 @@ typedef struct { float re, im; } Complex;
 typedef struct { float x, y, z; } Point;
 typedef struct { int id; float weight[2]; } Item;
 typedef struct { float3 at; uchar4 colour; } Vertex;
+typedef float Duo[2];
 typedef union { int i; float f; } Either;
 """
 ITEM = [("id", "i4"), ("weight", "f4", 2)]
@@ -37,6 +38,9 @@ def numbered(shape, dtype):
     [
         ("float3", (64, 3), "f4", "last axis of 4.*vload3"),
         ("float3", 63, "f4", "last axis of 4"),
+        ("float3", (4, 9), "f4", "last axis of 4"),
+        ("Item", 64, np.dtype([("id", "?"), ("weight", "f4", 2)], align=True), "id of Item is made of int32"),
+        ("Duo", 64, cltypes.int2, "made of float32"),
         ("uchar3", (8, 8, 3), "u1", "last axis of 4"),
         ("float4", 64, cltypes.int4, "made of float32, but the records have int32"),
         ("int2", 64, cltypes.short4, "made of int32"),
@@ -59,7 +63,7 @@ def test_a_layout_that_cannot_be_meant_is_refused_with_the_fix(rt, kind, shape, 
 @pytest.mark.parametrize(
     ("kind", "layouts"),
     [
-        ("float3", [((64, 4), "f4"), (64, "f4"), (64, cltypes.float3), ((8, 64), "f4")]),
+        ("float3", [((64, 4), "f4"), (64, "f4"), (64, cltypes.float3), ((8, 64), "f4"), ((8, 5), "f4")]),
         ("float4", [((64, 3), "f4"), (64, "c8"), (64, [(name, "f4") for name in "rgba"])]),
         ("Complex", [(64, "c8"), ((64, 2), "f4"), (64, "u1"), (64, "u4"), (64, cltypes.float2), (64, "V8")]),
         ("Point", [((64, 3), "f4"), ((8, 30), "f4"), ((64, 12), "u1")]),
@@ -90,6 +94,7 @@ def test_values(rt):
         ("int2", 1j, "not a pair of floats"),
         ("float", 1j, "takes a number"),
         ("Item", np.zeros(1, "f4,f4,f4")[0], "id of Item is made of int32"),
+        ("Complex", np.ones(1, ">f4,>f4")[0], "byte order"),
         ("Either", {"i": 1, "f": 2}, "takes one of i, f"),
     ):
         with pytest.raises(InputError, match=words):

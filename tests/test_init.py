@@ -86,3 +86,16 @@ def test_halos_and_clamps(tandem, write):
 def test_nothing_is_overwritten(tandem, write):
     job, result = write("k.json", "mine"), tandem("init", write("k.cl", "__kernel void k() {}"))
     assert result.status == 2 and "exists already" in result.err and job.read_text() == "mine"
+
+
+def test_vectors_of_three_and_complex_values(tandem, write):
+    path = write(
+        "k.cl",
+        """#include <pyopencl-complex.h>
+        __kernel void k(__global const float3 *x, __global cfloat_t *z, cfloat_t w) {
+            int i = get_global_id(0);
+            z[i] = cfloat_mulr(w, x[2 * i].x + x[2 * i + 2].z);
+        }""",
+    )
+    assert tandem("init", path).status == 0
+    assert tandem("run", path.with_suffix(".json"), "--verify", "--json").json["verified"]

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from runtime import InputError, LocalMemory, Runtime, Sampler, cache
+from runtime import InputError, LocalMemory, Sampler, cache
 from runtime.access import libclang
 from runtime.access.source import load_source
 from tests.conftest import ROOT
@@ -102,6 +102,10 @@ QUOTING = "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n"
         ('#ifdef __ENDIAN_LITTLE__\n#define H "v.h"\n#else\n#define H "other.h"\n#endif\n#define G H\n#include G', ""),
         (QUOTING + "#ifndef MODEL\n#define MODEL other\n#endif\n#include TEXT(MODEL.h)", "-DMODEL=v"),
         ('#define H1 "other.h"\n#define H2 "v.h"\n#define PICK(n) H##n\n#include PICK(2)', ""),
+        (
+            '#define H "v.h"\n#pragma push_macro("H")\n#undef H\n#define H "no.h"\n#pragma pop_macro("H")\n#include H',
+            "",
+        ),
         ('#if __has_include("v.h")\n#include "v.h"\n#else\n#define V 0\n#endif', ""),
     ],
 )
@@ -121,13 +125,60 @@ def test_a_header_in_the_working_folder_is_read_anew(rt, write, monkeypatch):
         assert filled(rt, path)[0] == value
 
 
-def test_a_header_that_only_the_driver_follows_is_read_anew(write):
+@pytest.mark.parametrize(
+    "top",
+    [
+        '%:include "{}"',
+        '#define H "v.h"\n#if __has_include(H)\n#include H\n#endif',
+        QUOTING + "#define CAT(a, b) a##b\n#define JOIN(a, b) CAT(a, b)\n#include TEXT(JOIN(v, __ENDIAN_LITTLE__).h)",
+    ],
+)
+def test_a_header_that_only_the_driver_follows_is_read_anew(rt, write, top):
     for value in (5, 6):
-        header = write("v.h", f"typedef int T;\n#define V {value}")
-        with Runtime(devices="cpu") as fresh:
-            kernel = fresh.kernel(f'%:include "{header}"\n' + SET.replace("int", "T"), "k")
-            kernel(N, None, out := np.zeros(N, np.int32)).result()
-        assert set(out) == {value}
+        header, _ = (write(f"inc/{name}.h", f"typedef int T;\n#define V {value}") for name in ("v", "v1"))
+        source = f"{top.replace('{}', str(header))}\n{SET.replace('int', 'T')}"
+        assert filled(rt, source, options=["-I", header.parent])[0] == value
+
+
+def test_a_header_that_wraps_another_of_its_name(rt, write):
+    first = write("a/v.h", "#pragma once\n#include_next <v.h>\n#define V (W + 1)")
+    second = write("b/v.h", "#define W 4")
+    assert filled(rt, "#include <v.h>\n" + SET, options=["-I", first.parent, "-I", second.parent])[0] == 5
+
+
+@pytest.mark.parametrize(
+    ("top", "value"),
+    [
+        ('#define V 1\nvoid f(void) {\n#pragma push_macro("V")\n#undef V\n#define V 9\n#pragma pop_macro("V")\n}', 1),
+        ("void f(void) {\n#pragma pack(1)\n}\ntypedef struct { char a; int b; } S;\n#define V sizeof(S)", 5),
+        ('void f(void) { _Pragma("pack(1)") }\ntypedef struct { char a; int b; } S;\n#define V sizeof(S)', 5),
+        ("void f(__global int *p) {\n#pragma unroll\nfor (int j = 0; j < 2; j++) p[j] = 0; }\n#define V 2", 2),
+    ],
+)
+def test_what_another_function_leaves_behind_holds_in_a_split(rt, top, value):
+    kernel, out = (
+        rt.kernel(f"{top}\n{SET.replace('= V', '= V + 0 * get_group_id(0)')}", "k", options="-Werror"),
+        np.zeros(N, np.int32),
+    )
+    task = kernel(N, 16, out, partition=5)
+    task.result()
+    assert len(task.history) == 2 and set(out) == {value}
+
+
+def test_a_test_of_a_macro_whose_name_is_pasted(rt):
+    top = "#define HAS(x) cl_khr_##x\n#if !HAS(subgroup_rotate) || !HAS(extended_bit_ops)\n#define W 2\n#endif\n"
+    out = filled(rt, top + WIDTH.replace("= 1;", "= W;"))
+    assert (out > 0).sum() == N * out[0]
+
+
+@pytest.mark.parametrize(
+    "end", ["\n#define real double\n#define out 1", "\nstruct Never; __kernel void other(__global struct Never *p) {}"]
+)
+def test_what_follows_a_kernel_does_not_change_its_types(rt, end):
+    source = HAS_TEST + "typedef float real; typedef void Any; __kernel void k(__global float *y, real v%s) { *y = v; }"
+    for more, args in (("", []), (", __global Any *p", [None])):
+        rt.kernel(source % more + end, "k")(1, None, y := np.zeros(1, np.float32), 1.5, *args).result()
+        assert y[0] == 1.5
 
 
 def test_a_missing_header_is_named(rt):
@@ -139,10 +190,10 @@ def test_pyopencls_own_headers(rt):
     source = """#include <pyopencl-complex.h>
     __kernel void k(__global cfloat_t *z, cfloat_t w) { z[get_global_id(0)] = cfloat_mul(z[get_global_id(0)], w); }"""
     z = np.arange(N).astype(np.complex64)
-    for w in (2j, np.complex64(2j), np.complex64(2j).tobytes()):
+    for w in (2j, np.complex64(2j), np.complex64(2j).tobytes(), [0, 2], {"real": 0, "imag": 2}):
         task = rt.kernel(source, "k")(N, None, z, w, partition=5)
     task.result()
-    assert len(task.history) == 2 and np.array_equal(z, np.arange(N) * -8j)
+    assert len(task.history) == 2 and np.array_equal(z, np.arange(N) * 32j)
     with pytest.raises(InputError, match="complex128; convert it to complex64"):
         rt.kernel(source, "k")(N, None, z.astype(complex), 1j)
 

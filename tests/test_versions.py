@@ -156,6 +156,39 @@ def test_a_launch_of_no_work_items_does_nothing(rt, size, local):
         saxpy(size, local, x.astype(float), x, 1, 4)
 
 
+def test_the_last_task_of_a_shrinking_loop_follows_the_others(rt):
+    inc, a = rt.kernel("__kernel void k(__global int *a) { a[get_global_id(0)] += 1; }", "k"), np.zeros(64, np.int32)
+    [inc(size, None, a, partition=5) for size in range(64, -1, -8)][-1].result()
+    assert a[0] == 8 and a.flags.writeable
+
+
+def test_a_step_of_no_work_items_is_checked_and_has_its_outputs(tandem, write, tmp_path):
+    write("k.cl", "__kernel void k(__global int *a) { a[get_global_id(0)] += 1; }")
+    job = {"buffers": {"a": {"dtype": "int", "shape": 2}}, "kernels": [{"name": "k", "src": "k.cl", "global": 0}]}
+    assert (
+        "takes 1 arguments" in tandem("run", write("j.json", job | {"kernels": [job["kernels"][0] | {"args": []}]})).err
+    )
+    job["kernels"][0]["args"] = ["a"]
+    assert tandem("run", write("j.json", job), "--out", tmp_path / "o").status == 0
+    assert np.load(tmp_path / "o/a.npy").tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["__global int total = 0; __global int *at(void) {", "__global int *at(void) { static __global int total = 0;"],
+)
+def test_a_program_scope_variable_stays_on_one_device(rt, start):
+    source = f"""{start} return &total; }}
+    __kernel void put(int value) {{ *at() += value; }}
+    __kernel void k(__global int *out) {{ *out = *at(); }}"""
+    built_or_skipped(rt, source, 1, None, out := np.ones(1, np.int32))
+    put, get = (rt.kernel(source, name, options=CL3) for name in ("put", "k"))
+    for turn in range(1, 21):
+        put(1, None, 2, partition=turn % 2 * 10)
+        get(1, None, out, partition=10 - turn % 2 * 10).result()
+        assert out[0] == 2 * turn
+
+
 def test_launches_of_no_work_items_in_a_job(tandem, write, tmp_path):
     write("k.cl", "__kernel void k(__global int *a) { a[get_global_id(0)] += 1; }")
     entry = {"name": "k", "src": "k.cl", "args": ["a"]}

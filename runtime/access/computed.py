@@ -26,7 +26,10 @@ class Definitions:
         self.tested: set[str] = set()  # the text is right only if all these were marked
 
     def note(self, directive: str, rest: str) -> str:
-        """Takes a `define` or an `undef`. Returns the lines that must follow it."""
+        """Takes a `define`, an `undef` or a `pragma`. Returns the lines that must follow it."""
+        if directive == "pragma":
+            saved = re.fullmatch(r'(push|pop)_macro\s*\(\s*"(\w+)"\s*\)', rest)
+            return f'\n#pragma {saved[1]}_macro("{_MARK}{saved[2]}")' if saved and saved[2] in self._marked else ""
         if not (name := NAME.match(rest)):
             return ""
         if directive == "define" and rest not in self._known[name[0]]:

@@ -71,6 +71,8 @@ class _Flattener:
             replacement, moves_lines = text[start:stop], False
             if name == "include" and (included := self._included(rest, folder)) is not None:
                 replacement, moves_lines = included, True
+            elif name == "include_next" and (path := self._find_next(rest, key)):
+                replacement, moves_lines = self.file(path), True
             elif (name, rest) == ("pragma", "once"):
                 once = f"TANDEM_ONCE_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
                 replacement = f"#define {once}" + "\n" * replacement.count("\n")
@@ -78,7 +80,7 @@ class _Flattener:
                     self._guarded[key] = once
             elif not (guard and directive in (found[0], found[-1])):
                 self._follow(directive, outer)
-            if name in ("define", "undef") and (marks := self.definitions.note(name, rest)):
+            if name in ("define", "undef", "pragma") and (marks := self.definitions.note(name, rest)):
                 replacement, moves_lines = replacement + marks, True
             if "__has_include" in rest:  # the driver is not told where to look
                 replacement = _HAS_INCLUDE.sub(
@@ -117,6 +119,11 @@ class _Flattener:
                 branches.append(f"if {condition}\n{self.file(path)}")
                 self._guarded = self._guarded.parents
         return f"#{'#el'.join(branches)}#else\n#include {operand}\n#endif" if branches else None
+
+    def _find_next(self, operand: str, own: Path | None) -> Path | None:
+        """In the folders after the one that this file was found in."""
+        found = list(dict.fromkeys(path.resolve() for each in self._search if (path := each / operand[1:-1]).is_file()))
+        return next(iter(found[found.index(own) + 1 :] if own and own in found else found), None)
 
     def _find(self, operand: str, folder: Path) -> Path | None:
         if not (named := re.match(r'(["<])([^">]+)[">]', operand)):

@@ -128,6 +128,21 @@ def functions(unit: Any) -> list[Declaration]:
     ]
 
 
+def has_state(unit: Any, code: str) -> bool:
+    """Whether some variable outlasts a launch, and can be changed."""
+    variables = [cursor for cursor, _ in _own(unit, CursorKind.VAR_DECL)]
+    if re.search(r"[{;]\s*static\b[^(;]*[=;]", code):  # walking every function is slow
+        waiting = [cursor for cursor, _ in _own(unit, CursorKind.FUNCTION_DECL)]
+        while waiting:
+            waiting += children(cursor := waiting.pop())
+            variables += [cursor] * (cursor.kind == CursorKind.VAR_DECL)
+    return any(map(is_shared_variable, variables))
+
+
+def is_shared_variable(variable: Cursor) -> bool:
+    return address_space(variable.type) == "__global" and not variable.type.get_canonical().is_const_qualified()
+
+
 def strings(unit: Any) -> dict[str, str]:
     """The literals that variables start as, by the variables' names."""
     return {
@@ -142,7 +157,7 @@ def address_space(clang_type: Any) -> str:
     return _SPACES.get(clang_type.get_canonical().get_address_space(), "")
 
 
-def handle_kind(canonical: Any) -> Literal["image", "sampler", None]:
+def handle_kind(canonical: Any) -> Literal["image", "sampler"] | None:
     return "image" if canonical._kind_id in _IMAGE_KINDS else "sampler" if canonical._kind_id == _SAMPLER_KIND else None
 
 
@@ -234,5 +249,6 @@ class Types:
             )
             if source.get_declaration().kind == CursorKind.STRUCT_DECL:
                 return Type(name, "struct", size, align, fields=fields)
-            return Type(name, "other", size, align, members=tuple((member, kind) for member, _, kind in fields))
+            members = tuple((member if member.isidentifier() else "", kind) for member, _, kind in fields)
+            return Type(name, "other", size, align, members=members)
         return Type(name, "other", size, align)

@@ -11,7 +11,7 @@ from runtime.errors import InputError
 
 # They change the code that a compiler makes, or only macros, about which each device is asked.
 _HARMLESS = re.compile(
-    r"-(w|g|O\w?|W[\w=-]+|cl-nv-[\w=-]+|cl-intel-[\w=-]+|cl-std=CL\d\.\d|cl-(opt-disable|mad-enable|no-signed-zeros"
+    r"-(w|g|I.+|O\w?|W[\w=-]+|cl-nv-[\w=-]+|cl-intel-[\w=-]+|cl-std=CL\d\.\d|cl-(opt-disable|mad-enable|no-signed-zeros"
     r"|unsafe-math-optimizations|finite-math-only|fast-relaxed-math|denorms-are-zero|strict-aliasing|kernel-arg-info"
     r"|fp32-correctly-rounded-divide-sqrt|uniform-work-group-size|no-subgroup-ifp))"
 )

@@ -25,7 +25,7 @@ typedef int clk_profiling_info; typedef int kernel_enqueue_flags_t; typedef stru
 #if __OPENCL_C_VERSION__ >= 120 || defined(__OPENCL_CPP_VERSION__)
 int printf(__constant const char *, ...);
 #endif
-#define NULL 0
+#define NULL ((void *)0)
 #define ATOMIC_VAR_INIT(x) (x)
 #define ATOMIC_FLAG_INIT 0
 #define __kernel_exec(x, type) __kernel __attribute__((work_group_size_hint(x, 1, 1), vec_type_hint(type)))

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runtime.access import libclang
-from runtime.access.directives import code_only
+from runtime.access.directives import code_only, tested_macros
 from runtime.access.interpret import interpret
 from runtime.access.options import unknown
 from runtime.access.summary import Analysis, Param, ParamKind, Summary
@@ -32,6 +32,9 @@ class _Parsed:
             self.doubt = "it is C++" if "++" in strange[0] else f"the build option {strange[0]} may change its meaning"
         elif re.search(r"\b__has_\w+\s*\(", self.code):
             self.doubt = "it tests the compiler's features"
+        elif tested_macros(text).pasted:
+            self.doubt = "it tests a macro whose name is made with ##"
+        self._unit = unit
         self.functions = libclang.functions(unit)
         self.kernels = {f.name: f.cursor for f in self.functions if f.is_kernel and f.is_definition}
         self.tree = Tree(text)
@@ -39,6 +42,10 @@ class _Parsed:
     @cached_property
     def editor(self) -> Editor:
         return Editor(self.text, self.functions)
+
+    @cached_property
+    def has_state(self) -> bool:
+        return libclang.has_state(self._unit, self.code)
 
     def params(self, name: str) -> tuple[Param, ...]:
         return tuple(_param(each, self.tree.types) for each in self.kernels[name].get_arguments())
@@ -50,7 +57,7 @@ _parsed = lru_cache(maxsize=4)(_Parsed)
 def read(text: str, options: tuple[str, ...], macros: MacroPairs, name: str) -> Analysis:
     parsed = _parsed(text, options, macros)
     if name not in parsed.kernels or (parsed.error and parsed.doubt):
-        return Analysis(None, parsed.error, parsed.doubt, tuple(parsed.kernels))
+        return Analysis(None, parsed.error, parsed.doubt, parsed.has_state, tuple(parsed.kernels))
     cursor, params = parsed.kernels[name], parsed.params(name)
     try:
         if parsed.error or parsed.doubt:
@@ -61,7 +68,8 @@ def read(text: str, options: tuple[str, ...], macros: MacroPairs, name: str) -> 
         summary = Summary.not_understood(name, params, reason, parsed.code)
     if any(param.kind in ("image", "sampler") for param in params):
         summary = replace(summary, whole_reason=summary.whole_reason or "it takes an image or a sampler")
-    return Analysis(replace(summary, required_local=libclang.required_local_size(cursor)), parsed.error, parsed.doubt)
+    summary = replace(summary, required_local=libclang.required_local_size(cursor))
+    return Analysis(summary, parsed.error, parsed.doubt, not summary.understood and parsed.has_state)
 
 
 def edit(text: str, options: tuple[str, ...], macros: MacroPairs, name: str, coarse: bool, alone: bool) -> str:
@@ -76,10 +84,9 @@ def edit(text: str, options: tuple[str, ...], macros: MacroPairs, name: str, coa
 
 def expand(operand: str, preambles: Sequence[str]) -> list[str]:
     text = "#define TANDEM_QUOTE(...) #__VA_ARGS__\n#define TANDEM_TEXT(x) TANDEM_QUOTE(x)\n" + "".join(
-        f"{preamble}__constant char tandem_{index}[] = TANDEM_TEXT({operand});\n"
-        for index, preamble in enumerate(preambles)
+        f"{preamble}const char tandem_{index}[] = TANDEM_TEXT({operand});\n" for index, preamble in enumerate(preambles)
     )
-    found = libclang.strings(libclang.Parser().parse(text))
+    found = libclang.strings(libclang.Parser(("-x", "c", "-undef")).parse(text))
     literals = [found.get(f"tandem_{index}", '""') for index in range(len(preambles))]
     return [ast.literal_eval(f"b{literal}").decode(errors="replace") for literal in literals]
 

@@ -9,41 +9,28 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
-from runtime.access.directives import NAME, code_only, directives
+from runtime.access.directives import code_only, tested_macros
 from runtime.access.includes import flatten
 from runtime.access.options import Options
 from runtime.errors import InputError
 
 _PREPROCESSOR_NAMES = {"defined", "__FILE__", "__LINE__", "__COUNTER__", "__DATE__", "__TIME__", "__VA_ARGS__"}
+_LEFT_TO_DRIVER = re.compile(r"#\s*include\s+\w|\b__has_include\s*\(\s*\w")  # files that it may need the folders for
 
 
 @dataclass(frozen=True)
 class Source:
     label: str
     text: str
-    options: tuple[str, ...]  # the build options other than -D and -I
+    options: tuple[str, ...]  # the build options other than -D and, as a rule, -I
 
     def compiler_macros(self) -> frozenset[str]:
         """Names whose definition by a device's compiler could change what this source means."""
-        return _compiler_macros(self.text)
-
-
-@lru_cache(maxsize=8)
-def _compiler_macros(text: str) -> frozenset[str]:
-    tested = set(re.findall(r"\b__[A-Z][A-Z0-9_]*__\b", text))
-    bodies: dict[str, set[str]] = {}
-    for directive in directives(code_only(text)):
-        names = NAME.findall(directive.rest)
-        if directive.name.startswith(("if", "elif")):
-            tested.update(names)
-        elif directive.name == "define" and names:
-            bodies.setdefault(names[0], set()).update(names[1:])
-    while reached := tested & bodies.keys():
-        tested.update(*(bodies.pop(name) for name in reached))
-    return frozenset(name for name in tested - _PREPROCESSOR_NAMES if not name.startswith("__has_"))
+        names = tested_macros(self.text).names - _PREPROCESSOR_NAMES
+        return frozenset(name for name in names if not name.startswith("__has_"))
 
 
 @dataclass(frozen=True)
@@ -73,12 +60,15 @@ def load_source(
     header, kept = "".join(_define(name, value) for name, value in parsed.macros.items()), tuple(parsed.kept)
     if isinstance(source, Flattened):
         return Source(source.label, flatten(header, None, parsed.folders) + source.text, kept)
-    if isinstance(source, Path):
-        return Source(source.name, flatten(header, source, parsed.folders), kept)
-    if not isinstance(source, str) or re.fullmatch(r"[^\n;{}]*\.cl", source):
+    if isinstance(source, str) and not re.fullmatch(r"[^\n;{}]*\.cl", source):
+        source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    elif not isinstance(source, Path):
         raise InputError(f"a source is OpenCL C as a str, or a file as a pathlib.Path, not {source!r:.80}")
-    text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return Source("<source>", flatten(header, text, parsed.folders), kept)
+    text = flatten(header, source, parsed.folders)
+    if "include" in text and _LEFT_TO_DRIVER.search(code_only(text)):
+        folders = dict.fromkeys(str(each.absolute()) for each in parsed.folders if each != Path() and each.is_dir())
+        kept += tuple(f'-I"{each}"' if " " in each else f"-I{each}" for each in folders)
+    return Source(source.name if isinstance(source, Path) else "<source>", text, kept)
 
 
 @cache

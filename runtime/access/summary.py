@@ -82,6 +82,7 @@ class Summary(Struct, frozen=True):
     whole_reason: str = ""  # why the kernel must not be split, if so
     sees_groups: bool = True  # the result may depend on the local size
     sees_launch: bool = True  # calls a work-item function that a global offset does not restore
+    keeps_state: bool = False  # it may use a program-scope variable, which outlasts its launch
     # For each loop body: its path, a rough count of all its operations, and a count of those on floats.
     operations: tuple[tuple[tuple[int, ...], int, int], ...] = ()
 
@@ -154,4 +155,5 @@ class Analysis(Struct, frozen=True):
     summary: Summary | None
     error: str = ""  # the parser's first complaint; a device's compiler may disagree
     doubt: str = ""  # why only that compiler can be sure of the signature
+    has_state: bool = False  # the source has a variable that outlasts a launch
     kernels: tuple[str, ...] = ()  # if there is no summary: the names of the source's kernels

@@ -200,7 +200,7 @@ class Tree:
         return all(self._is_firm(child, follow) for child in libclang.children(cursor))
 
     def _refuse_shared_variable(self, variable: Cursor) -> None:
-        if libclang.address_space(variable.type) == "__global" and not variable.type.is_const_qualified():
+        if libclang.is_shared_variable(variable):
             raise NotUnderstood(f"the program-scope variable {variable.spelling}, which work-groups share")
 
     def _reference(self, cursor: Cursor, result: Type) -> Node:

@@ -27,6 +27,7 @@ RESTORED = (*RESTORED_OF_GROUP, "get_global_size", "get_global_offset", "get_glo
 # lanes of the first three hold its local size. Groups that are smaller than that run in an NDRange of their own.
 # The constant is only for functions that this kernel never calls; a parameter hides it elsewhere.
 _HEADER = """
+#pragma clang diagnostic ignored "-Wpsabi"
 __constant ulong16 tandem_launch = (ulong16)(0);
 size_t tandem_pick(ulong3 v, uint d, size_t beyond) { return d == 0 ? v.s0 : d == 1 ? v.s1 : d == 2 ? v.s2 : beyond; }
 size_t tandem_group_id(ulong16 launch, uint d) {
@@ -74,6 +75,8 @@ __kernel void {name}(ulong16 tandem_chunk{declared}) {{
 }}
 """
 
+_LOCAL_PRAGMAS = r"((no)?unroll|ivdep|clang (loop|fp)|(OPENCL|STDC) FP_CONTRACT)"  # they end with their function
+
 Edit = tuple[int, int, str]  # start, stop, replacement
 
 
@@ -116,7 +119,7 @@ class Editor:
         code, self._source = code_only(text), text.encode()  # libclang counts bytes
         self._redefines = bool(re.search(rf"#\s*(define|undef)\s+({'|'.join(RESTORED)}|get_global_id)\b", code))
         self._names_itself = bool(re.search(r"\b(__func__|__(PRETTY_)?FUNCTION__|_*asm_*)\b", code))
-        self._counts = "__COUNTER__" in code
+        self._has_order = bool(re.search(rf'__COUNTER__|_Pragma(?!\s*\(\s*"{_LOCAL_PRAGMAS})', code))
         self._declarations = defaultdict[str, list[Declaration]](list)
         for each in declarations:
             self._declarations[each.name].append(each)
@@ -155,7 +158,7 @@ class Editor:
         """All or none, because one that stayed might call one that went."""
         edits = [edit for (start, _), edit in self._removals.items() if start not in kept]
         shared = len({start for start, _ in self._removals}) < len(self._removals)  # one macro makes several
-        if None in edits or shared or self._counts:
+        if None in edits or shared or self._has_order:
             raise NotEditable
         return list(filter(None, edits))
 
@@ -168,7 +171,7 @@ class Editor:
         lines = [""] * (self._source.count(b"\n", start, stop) + 1)
         text = self._source[start:stop].decode()
         for directive in directives(own):
-            if directive.name != "pragma" or directive.rest.startswith("OPENCL EXTENSION"):
+            if not (directive.name == "pragma" and re.match(_LOCAL_PRAGMAS, directive.rest)):
                 first, kept = text.count("\n", 0, directive.start), text[directive.start : directive.stop].split("\n")
                 lines[first : first + len(kept)] = kept
         return start, stop, "\n".join(lines)

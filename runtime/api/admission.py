@@ -8,6 +8,7 @@ import numpy as np
 
 from runtime import breadcrumbs
 from runtime.access.boxes import total_bytes
+from runtime.access.source import Source
 from runtime.api.common import Common
 from runtime.api.request import Request
 from runtime.api.signature import build_failure, refusal
@@ -16,6 +17,7 @@ from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.holdings import limits_for
 from runtime.devices.programs import BuildError
 from runtime.devices.transfers import staging_pays
+from runtime.engine.dependencies import Span
 from runtime.engine.estimates import cost_of, effective_class
 from runtime.errors import InputError, RunError
 from runtime.host import usable_cores
@@ -28,6 +30,7 @@ from runtime.threads import in_threads
 from schedulers.eft import SPLIT_S
 from schedulers.probing import SHORT_S
 
+_STATE = -(1 << 39)  # made-up memory that stands for all program-scope variables
 _USELESS = 16  # times slower than the best device, and not worth a build
 
 # What the selector is known to do with a launch on an idle machine.
@@ -52,6 +55,21 @@ def check(request: Request, devices: Sequence[Device]) -> None:
     if request.pin is not None and not any(device.matches(request.pin) for device in devices):
         raise InputError(f"it is pinned to {request.pin!r}, but the devices are {', '.join(d.id for d in devices)}")
     note_unfit(request, devices)
+    require_device(request, devices)
+
+
+def keep_with_state(request: Request, devices: Sequence[Device], homes: dict[Source, str]) -> None:
+    """Each device has its own program-scope variables. So their kernels take turns on the first to get one of them."""
+    source = request.launch.source
+    for device in devices:
+        if source not in homes and device.id not in request.refused:
+            _build(request, (device, source.text, False))
+            if device.id not in request.refused:
+                homes.setdefault(source, device.id)
+    for device in devices:
+        if device.id != homes.get(source):
+            request.refused.setdefault(device.id, f"its program-scope variables are on {homes.get(source)}")
+    request.ties += (Span(_STATE, _STATE + 1, True), Span(_STATE, _STATE + 1, False))  # and no queue runs ahead
     require_device(request, devices)
 
 

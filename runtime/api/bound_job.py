@@ -2,20 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from runtime.api.arguments import in_order
-from runtime.api.kernel import Kernel
+from runtime.api.kernel import Kernel, NoWorkItems
 from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
 from runtime.errors import located
 from runtime.host import require_memory
 from runtime.job import data
-from runtime.job.loops import Snapshot, Swap, job_samples, swaps, unroll
+from runtime.job.loops import Snapshot, Swap, idle_steps, job_samples, swaps, unroll
 from runtime.job.model import Buffer, BufferName, Job, Loop, Step
 from runtime.plan.memory import aligned_zeros, side_by_side
 
@@ -58,12 +59,16 @@ class BoundJob:
         for _, step in self.samples:
             with located(step.place):
                 self.notes += self._grow(step)
+        self._idle = idle_steps(job.steps)
+        for step in self._idle:
+            with located(step.place), suppress(NoWorkItems):
+                self.request(step, self.arrays)
 
     @property
     def outputs(self) -> list[str]:
         if self.job.outputs is not None:
             return list(self.job.outputs)
-        written = {name for _, step in self.samples for name in self.written(step)}
+        written = {name for step in (*self._idle, *(step for _, step in self.samples)) for name in self.written(step)}
         return self._with_swapped(written)
 
     @property

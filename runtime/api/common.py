@@ -48,12 +48,6 @@ class Common:
         task.conclude(error)
         return task
 
-    def idle_task(self) -> Task:
-        """For a launch with no work-items. It has no history, and so needs no number."""
-        task = Task(-1, self.failures)
-        task.conclude(None)
-        return task
-
     def note_outcome(self, request: "Request", error: BaseException | None) -> None:
         """Of a held launch that has ended. What a failed one writes is undefined."""
         for index, claim in request.claims.items() if not isinstance(error, Dropped) else ():

@@ -29,8 +29,8 @@ def _numbers_of(dtype: np.dtype[Any], offset: int = 0) -> Iterator[Number]:
             yield from _numbers_of(dtype.base, offset + at)
     elif dtype.kind == "c":
         yield from ((offset + at, f"f{dtype.itemsize // 2}") for at in (0, dtype.itemsize // 2))
-    elif dtype.kind in "iuf":
-        yield offset, dtype.str[1:]
+    elif dtype.kind in "iufb":
+        yield offset, dtype.str[1:].replace("b", "u")
     for part, at, *_ in (dtype.fields or {}).values():
         yield from _numbers_of(part, offset + at)
 
@@ -41,16 +41,19 @@ def _same(ours: str, theirs: str) -> bool:
 
 
 def _agrees(kind: Type, offset: int, given: dict[int, Number]) -> bool:
-    """`given` has the number that each byte of a record belongs to. Single bytes stand for anything."""
+    """`given` has the number that each byte of a record belongs to. Runs of single bytes stand for anything."""
     if kind.members:
         return any(_agrees(part, offset, given) for _, part in kind.members)
     if kind.kind in ("vector", "array") and (element := kind.element):
         return all(_agrees(element, offset + index * element.size, given) for index in range(kind.count))
     if not kind.dtype:
         return all(_agrees(part, offset + at, given) for _, at, part in kind.fields)
-    start, code = given.get(offset, (offset, "u1"))
-    packs = code[0] == "u" and (kind.size == 1 or kind.dtype == "f2")  # bytes in a word, or a half's bits
-    return packs or code in ("u1", "i1") or (start == offset and _same(code, kind.dtype))
+    held = [given.get(offset + byte) for byte in range(kind.size)]
+    if not any(held) or all(each and each[1][1] == "1" for each in held):
+        return True
+    start, code = held[0] or (-1, "")
+    packs = code.startswith("u") and (kind.size == 1 or kind.dtype == "f2")  # bytes in a word, or a half's bits
+    return packs or (start == offset and _same(code, kind.dtype))
 
 
 def _all_codes(kind: Type) -> set[str]:
@@ -62,6 +65,8 @@ def _all_codes(kind: Type) -> set[str]:
 @lru_cache(maxsize=256)
 def check_record(kind: Type, dtype: np.dtype[Any]) -> None:
     """For a structured dtype that should be one value of the type."""
+    if not dtype.isnative:
+        raise InputError("the record is not in this machine's byte order")
     offsets = {name: field[1] for name, field in (dtype.fields or {}).items()}
     if dtype.itemsize != kind.size or any(offsets.get(name, at) != at for name, at, _ in kind.fields):
         places = "".join(
@@ -88,9 +93,9 @@ def check_buffer(kind: Type, dtype: np.dtype[Any], shape: tuple[int, ...]) -> No
         return  # void and bytes can be laid over anything
     is_record = kind.kind not in ("number", "vector")
     if dtype.names and (is_record or dtype.itemsize == kind.size):
-        if kind.kind != "array":
-            check_record(kind, dtype)
-        return
+        if kind.kind == "array" and kind.element and dtype.itemsize != kind.size:
+            return check_buffer(kind.element, dtype, ())
+        return check_record(kind, dtype)
     own = {code for _, code in _numbers_of(dtype)}
     if is_record:  # unsigned words are plain memory
         suits = dtype.kind not in "fci" or own == {"i1"} or any(_same(a, b) for a in own for b in codes)
@@ -102,15 +107,18 @@ def check_buffer(kind: Type, dtype: np.dtype[Any], shape: tuple[int, ...]) -> No
         target = f"complex{16 * int(min(codes)[1])}" if dtype.kind == "c" and codes <= {"f4", "f8"} else _names(codes)
         fix = f"convert it to {target}" if len(codes) == 1 else "give it a structured dtype with the same fields"
         raise InputError(f"it points to {kind.name}, but the array holds {dtype}; {fix}")
-    if is_record or kind.count == 3:
+    if shape and (is_record or kind.count == 3):
         _check_rows(kind, dtype, shape)
 
 
 def _check_rows(kind: Type, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
-    """A short last axis is meant as one value, so it cannot straddle two."""
-    row = dtype.itemsize * (shape[-1] if shape else 1)
-    straddles = len(shape) > 1 and 0 < row < 2 * kind.size and row % kind.size and kind.size % row
-    if straddles or (kind.kind == "vector" and len(shape) == 1 and row % kind.size):
+    """Whether the last axis holds triples that lack their padding, or is meant as one value but straddles two."""
+    row = dtype.itemsize * shape[-1]
+    if kind.kind == "vector":
+        suspect = shape[-1] % 3 == 0
+    else:
+        suspect = len(shape) > 1 and row < 2 * kind.size and (dtype.kind != "u" or shape[-1] == 3)
+    if suspect and row % kind.size and kind.size % row:
         fix = f"give it a last axis of {kind.size // dtype.itemsize}"
         if kind.kind == "vector":
             fix += f" whose last element is unused, or read it with vload3 from a pointer to {kind.name[:-1]}"

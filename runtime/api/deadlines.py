@@ -34,9 +34,10 @@ def submit_request(launcher: Launcher, calls: "Sequence[Call]", target: schedule
         raise InputError("a request takes one or more results of `bind`, from kernels of the same Runtime")
     if launcher.recordings:
         raise InputError("a launch with a deadline cannot be recorded")
-    calls = [call for call in calls if not call.is_empty()]
-    if not calls:
-        return launcher.common.idle_task()
+    idle = [call for call in calls if call.is_empty()]
+    task = launcher.idle_task([use for call in idle for use in call.kernel.uses(call.args)]) if idle else None
+    if task and not (calls := [call for call in calls if call not in idle]):
+        return task
     uses = [use for call in calls for use in call.kernel.uses(call.args)]
     if len(calls) > 1:
         refuse_two_mappings(uses)

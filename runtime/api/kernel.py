@@ -52,7 +52,7 @@ _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
 _NUMBERS = frozenset([int, float, bool, bytes, *np.sctypeDict.values()]) - {np.void}  # they view no array
 
 
-class _NoWorkItems(InputError):
+class NoWorkItems(InputError):
     """Of a launch that is otherwise in order."""
 
 
@@ -85,7 +85,7 @@ class Call:
         """The first time, this checks it."""
         try:
             self._checked = self._checked or self._new_request(self.args)
-        except _NoWorkItems:
+        except NoWorkItems:
             return True
         return False
 
@@ -114,9 +114,9 @@ def _picker(indices: Sequence[int]) -> Callable[[Tokens], Hashable]:
 class Kernel:
     def __init__(self, source: Source, name: str, launcher: Launcher, coarsen: Mapping[str, int]) -> None:
         self.name, self._coarsen = name, coarsen
-        self._source, self.launcher, self._direct = source, launcher, launcher.direct
+        self._text, self.launcher, self._direct = source.text, launcher, launcher.direct
         self._lock, self._inputs = launcher.common.lock, launcher.inputs
-        self.summary, self.edits, self._refused = read_kernel(source, name, launcher.devices)
+        self.source, self.summary, self.edits, self._refused = read_kernel(source, name, launcher.devices)
         self._costs: KernelCosts | None = None  # read from the disk when it is first launched
         self._make_grid = partial(
             make_grid,
@@ -198,8 +198,8 @@ class Kernel:
                 if isinstance(arg, np.ndarray) and principal_of(arg) is not arg:
                     return self._take_and_start(given)
             return self._start(given)
-        except _NoWorkItems:
-            return self.launcher.common.idle_task()
+        except NoWorkItems:
+            return self.launcher.idle_task(self.uses(given.args))
         except InputError as error:
             raise InputError(f"kernel {self.name}: {error}") from None
 
@@ -307,7 +307,7 @@ class Kernel:
         args = check_arguments(summary, given)
         if 0 in grid.size:
             self.launcher.check_open()
-            raise _NoWorkItems(f"global size {list(grid.size)} has no work-items")
+            raise NoWorkItems(f"global size {list(grid.size)} has no work-items")
         extents, local_bytes, images, lent, lasting = [], [], {}, [], list[object]()
         repeatable = True
         for index, arg in enumerate(args):
@@ -332,7 +332,7 @@ class Kernel:
                 local_bytes.append((index, arg.size))
         scalars = tuple([(index, args[index]) for index in self._shaping])
         shape, (_, addresses, alignments) = self._placed(grid, scalars, tuple(extents), tuple(local_bytes), reference)
-        launch = Launch(self._source, shape.layout, tuple(args), addresses, alignments, images, reference)
+        launch = Launch(self.source, shape.layout, tuple(args), addresses, alignments, images, reference)
         pin = device and str(device).lower()
         remake = partial(self._remake, pin)
         return Request(launch, shape, partition, pin, dict(self._refused), lent, lasting, remake, repeatable=repeatable)
@@ -356,7 +356,6 @@ class Kernel:
         null_pointers = dict.fromkeys(range(len(summary.params)), 0)
         layout = Layout(summary, self.edits, grid, dict(scalars), null_pointers | dict(sizes), bindings)
         with self._lock:
-            source, model = self._source, self.launcher.common.costs
-            self._costs = self._costs or model.kernel(source.text, source.options, self.name)
+            self._costs = self._costs or self.launcher.common.costs.kernel(self._text, self.source.options, self.name)
             tuning = Tuning(self.launcher.common.library, self._costs.key, layout, self._coarsen)
         return Shape(layout, self._costs, tuning)

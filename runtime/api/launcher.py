@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from runtime.access.source import Source
 from runtime.api import admission, lifetime
 from runtime.api.blocks import Episode
 from runtime.api.common import Common
@@ -27,9 +28,9 @@ from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
 from runtime.errors import DataLost, RunError
 from runtime.interrupts import Uninterrupted
-from runtime.memory.failures import spoiling
+from runtime.memory.failures import refuse_spoiled, spoiling
 from runtime.memory.inputs import Inputs
-from runtime.memory.locks import write_locks
+from runtime.memory.locks import Use, write_locks
 from runtime.plan.validity import HOME
 
 _TICK_S = 0.005
@@ -48,6 +49,7 @@ class Launcher:
         self._poked = threading.Event()
         self.direct = Direct(devices, common, self.settle, self._poked.set, self._watch)
         self.habits = Habits(common, self.direct, lambda: self._dispatcher.idle and not self.closed)
+        self._homes: dict[Source, str] = {}  # the devices that have the variables of these programs
         self._watcher: threading.Thread | None = None
         self.recordings: dict[int, Recording] = {}  # by thread
         self.inputs, common.registry.borrower = Inputs(self, common.failures), self
@@ -59,6 +61,8 @@ class Launcher:
     def check(self, request: Request) -> None:
         self.check_open()
         admission.check(request, self.devices)
+        if request.launch.layout.summary.keeps_state:
+            admission.keep_with_state(request, self.devices, self._homes)
 
     def check_open(self) -> None:
         if self.closed:
@@ -116,6 +120,13 @@ class Launcher:
             tasks = [failed] * len(requests) if failed else self._submit(requests)
         self.common.conclude_due()
         return tasks
+
+    def idle_task(self, uses: Sequence[Use]) -> Task:
+        """For a launch with no work-items, which still takes its turn. It has no history, and so needs no number."""
+        write_locks.wait_for_turn(uses)
+        refuse_spoiled(uses)
+        (task := Task(-1, self.common.failures)).conclude(None)
+        return task
 
     def _inherited_failure(self, requests: Sequence[Request]) -> Task | None:
         """Held launches fail if one reads an array that a failure has left undefined."""

@@ -89,9 +89,10 @@ class Runtime:
         """The kernel `name` of a source text, or of a file if `source` is a Path."""
         self.launcher.check_open()
         loaded, factors = load_source(source, defines, options), coarsening(coarsen)
-        if (key := (loaded, name, *sorted(factors.items()))) not in self._kernels:
-            self._kernels[key] = Kernel(loaded, name, self.launcher, factors)
-        return self._kernels[key]
+        kernel = self._kernels.get(key := (loaded, name, *sorted(factors.items())))
+        if not kernel or kernel.source != loaded:
+            kernel = self._kernels[key] = Kernel(loaded, name, self.launcher, factors)
+        return kernel
 
     def array(self, initial: ArrayLike, dtype: DTypeLike | None = None) -> Array:
         """A copy of `initial` that stays on the devices between kernels. It waits for the tasks that write that."""

@@ -63,12 +63,10 @@ def pack(kind: Type, value: object) -> bytes:
     parts: list[tuple[str, int, Type]] = list(kind.fields)
     if kind.kind in ("vector", "array") and kind.element:
         parts = [(f"element {index}", index * kind.element.size, kind.element) for index in range(kind.count)]
-    if isinstance(value, Mapping) and kind.members:
-        parts = [(name, 0, part) for name, part in kind.members if name in value]
-        if len(parts) != 1:
-            raise InputError(f"{kind.name} takes one of {', '.join(name for name, _ in kind.members)}")
+    if kind.members:
+        return _union(kind, value).ljust(kind.size, b"\0")
     names = [name for name, _, _ in parts]
-    if isinstance(value, Mapping) and (kind.fields or kind.members):
+    if isinstance(value, Mapping) and kind.fields:
         if set(value) != set(names):
             raise InputError(f"{kind.name} has the fields {', '.join(names)}, not {', '.join(map(str, value))}")
         value = [value[name] for name in names]
@@ -79,6 +77,17 @@ def pack(kind: Type, value: object) -> bytes:
         with located(name):
             packed[offset : offset + part.size] = pack(part, item)
     return bytes(packed)
+
+
+def _union(kind: Type, value: object) -> bytes:
+    """As in C, a value that names no member is the first one's. The fields of an anonymous struct count as names."""
+    if not isinstance(value, Mapping):
+        return pack(kind.members[0][1], value)
+    choices = [([name] if name else [field for field, _, _ in part.fields], name, part) for name, part in kind.members]
+    for names, name, part in choices:
+        if set(names) == set(value):
+            return pack(part, value[name] if name else value)
+    raise InputError(f"{kind.name} takes one of {', '.join(' with '.join(names) for names, _, _ in choices)}")
 
 
 def _complex(kind: Type, value: Any) -> bytes:

@@ -1,5 +1,7 @@
 """Reads a kernel as each device's compiler will see it, and settles on one summary for all."""
 
+import re
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +20,7 @@ from runtime.threads import in_threads
 
 
 class Understanding(NamedTuple):
+    source: Source  # to build; if it has files that only a driver finds, unlike any that was built before
     summary: Summary
     edits: Edits
     refused: dict[str, str]  # the reason for each device that cannot run the kernel
@@ -47,21 +50,23 @@ def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Underst
 
     asking = [partial(ask, device) for device in devices]
     answers = in_threads(asking, len(devices), "build") if source.compiler_macros() else [each() for each in asking]
+    analyses = {seen: analyse(seen, name) for seen in set(answers) if not isinstance(seen, Exception)}
+    if any(re.search("file not found|#include", each.error) for each in analyses.values()):
+        source = Source(source.label, f"{source.text}// {uuid.uuid4()}\n", source.options)
     refused: dict[str, str] = {}
     summaries: dict[str, tuple[Summary, Reading]] = {}
-    analyses: dict[Reading, Analysis] = {}
     for device, seen in zip(devices, answers, strict=True):
         if isinstance(seen, Exception):
             refused[device.id] = refusal(seen)
             continue
-        analysis = analyses[seen] = analyses.get(seen) or analyse(seen, name)
+        analysis = analyses[seen]
         try:
             summary = _confirmed(source, name, analysis, device)
         except DEVICE_ERRORS as error:
             refused[device.id] = refusal(error)
             continue
         if summary:
-            summaries[device.id] = summary, seen
+            summaries[device.id] = replace(summary, keeps_state=analysis.has_state), seen
         else:
             refused[device.id] = f"there is no kernel {name}; the source has {', '.join(analysis.kernels) or 'none'}"
     if not summaries:
@@ -75,7 +80,7 @@ def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Underst
         readings.add(seen)
         if other != first:
             first = first.opaque("the devices' compilers see different code in it")
-    return Understanding(first, Edits(list(readings) if first.understood else (), name), refused)
+    return Understanding(source, first, Edits(list(readings) if first.understood else (), name), refused)
 
 
 def _confirmed(source: Source, name: str, analysis: Analysis, device: Device) -> Summary | None:
@@ -94,11 +99,9 @@ def _confirmed(source: Source, name: str, analysis: Analysis, device: Device) ->
 
 
 def _with_fields(told: Param, parsed: Param) -> Param:
-    """Of a struct, a driver tells only the size. A parse without errors that agrees on that supplies the rest."""
-    agree = not (told.type.dtype or parsed.type.dtype) and (told.kind, told.type.size) == (
-        parsed.kind,
-        parsed.type.size,
-    )
+    """Of a struct, a driver tells at most the size. A parse without errors that agrees supplies the rest."""
+    sized = told.type.size == 1 or (told.type.size == parsed.type.size and not parsed.type.dtype)
+    agree = told.kind == parsed.kind and not told.type.dtype and sized
     return replace(told, type=parsed.type) if agree else told
 
 

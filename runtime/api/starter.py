@@ -85,7 +85,8 @@ def _value(kind: Type, is_size: bool, n: object = "n") -> Any:
     if kind.fields:
         return {name: _value(part, is_size, n) for name, _, part in kind.fields}
     if kind.members:
-        return {kind.members[0][0]: _value(kind.members[0][1], is_size, n)}
+        name, value = kind.members[0][0], _value(kind.members[0][1], is_size, n)
+        return {name: value} if name else value
     if kind.kind in ("vector", "array") and kind.element:
         return [_value(kind.element, is_size, n)] * kind.count
     return (n if is_size and kind.size > 1 else 1) if kind.integer else 1.0
@@ -119,4 +120,5 @@ def _shape(param: Param, extent: Extent) -> list[object]:
     power, factor, more = extent
     if more:
         return [f"n + {more}"]
+    factor += -factor % 4 if param.type.kind == "vector" and param.type.count == 3 else 0
     return [*["n"] * power, *([factor] if factor > 1 or not power else [])]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runtime.access.source import Flattened, flattened
 from runtime.errors import located
-from runtime.job.loops import count_launches, job_samples, with_steps
+from runtime.job.loops import count_launches, idle_steps, job_samples, with_steps
 from runtime.job.model import Buffer, Job, Step
 
 
@@ -30,7 +30,7 @@ class Part(NamedTuple):
 def with_sources(job: Job) -> Job:
     """Each step gets the text of its source, includes and all. Tunable defines keep their defaults."""
     sources, read = dict[str, Flattened](), dict[object, Flattened]()
-    for _, step in job_samples(job.steps):
+    for step in (*(step for _, step in job_samples(job.steps)), *idle_steps(job.steps)):
         with located(job.place), located(step.place):
             if (key := (step.source, step.options, repr(step.defines))) not in read:
                 read[key] = flattened(step.source, step.defines, step.options)

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from runtime.access.summary import Param, ParamKind, Summary, Type
-from runtime.devices.programs import Programs
+from runtime.devices.programs import BuildError, Programs
 
 _SPACES: dict[object, ParamKind] = {
     cl.kernel_arg_address_qualifier.GLOBAL: "global",
@@ -55,18 +55,25 @@ def read_signature(programs: Programs, device: cl.Device, text: str, options: tu
 
 
 def _defined_types(programs: Programs, text: str, options: tuple[str, ...], names: list[str]) -> dict[str, Type]:
-    """A driver gives only a typedef's name. So a kernel at the end of the source reports what each stands for."""
+    """A driver gives only a typedef's name. So a kernel at the end of the source reports what each stands for.
+
+    A type that this cannot tell has one byte, like `void`.
+    """
     if not names:
         return {}
     known, lines = [each for each in _BUILT_IN.values() if each.dtype], []
     for index, name in enumerate(names):
-        lines += [f"out[{2 * index}] = sizeof({name});", f"out[{2 * index + 1}] = -1;"]
+        lines += [f"tandem_out[{2 * index}] = sizeof({name});", f"tandem_out[{2 * index + 1}] = -1;"]
         for number, each in enumerate(known):
-            test = f"if (__builtin_types_compatible_p({name}, {each.name})) out[{2 * index + 1}] = {number};"
+            test = f"if (__builtin_types_compatible_p({name}, {each.name})) tandem_out[{2 * index + 1}] = {number};"
             lines.append(f"#ifdef {needs}\n{test}\n#endif" if (needs := _EXTENSIONS.get(each.dtype)) else test)
-    enabled = "".join(f"#ifdef {e}\n#pragma OPENCL EXTENSION {e} : enable\n#endif\n" for e in _EXTENSIONS.values())
-    probe = f"{text}\n{enabled}__kernel void tandem_probe(__global int *out) {{\n" + "\n".join(lines) + "\n}"
-    answers = programs.ask(probe, options, np.empty((len(names), 2), np.int32), stored=False).tolist()
+    setup = "".join(f"#ifdef {e}\n#pragma OPENCL EXTENSION {e} : enable\n#endif\n" for e in _EXTENSIONS.values())
+    setup += "".join(f"#undef {name}\n" for name in names if name.isidentifier())
+    probe = f"{text}\n{setup}__kernel void tandem_probe(__global int *tandem_out) {{\n" + "\n".join(lines) + "\n}"
+    try:
+        answers = programs.ask(probe, options, np.empty((len(names), 2), np.int32), stored=False).tolist()
+    except BuildError:  # as in C++, or for a type that has no size
+        return {name: Type(name, "other") for name in names}
     return {
         name: known[number] if number >= 0 else Type(name, "other", size)
         for name, (size, number) in zip(names, answers, strict=True)

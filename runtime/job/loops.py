@@ -45,6 +45,11 @@ def saved_buffers(entry: Step | Loop) -> set[str]:
     return {name for loop in _loops([entry]) for name in loop.saved}
 
 
+def idle_steps(entries: Iterable[Step | Loop]) -> list[Step]:
+    """Those that have no work-items, whatever the indices. Each stands in a loop of no turns."""
+    return [step for loop in _loops(entries) for step in loop.body if isinstance(step, Step) and not all(step.size)]
+
+
 def swaps(entry: Step | Loop) -> list[tuple[str, ...]]:
     return [names for loop in _loops([entry]) for names in loop.swaps]
 
