@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from operator import mod
 from typing import NamedTuple, TypeAlias
 
 # For each dimension, a range of work-items counted from the launch's own global offset.
@@ -20,7 +21,7 @@ class Grid(NamedTuple):
     @property
     def uneven(self) -> bool:
         """Whether the last work-groups along some dimension are smaller than the local size."""
-        return any(size % width for size, width in zip(self.size, self.local or (), strict=False))
+        return self.local is not None and any(map(mod, self.size, self.local))
 
     def even_parts(self, chunk: Chunk) -> list[tuple[Chunk, tuple[int, ...] | None]]:
         """The chunk in parts whose work-groups are all alike, each with their size. The whole groups come first."""
