@@ -26,8 +26,13 @@ RESTORED = (*RESTORED_OF_GROUP, "get_global_size", "get_global_offset", "get_glo
 # The launch is its sizes, its offsets, its counts of groups and the chunk's first group, each in a quarter. The last
 # lanes of the first three hold its local size. Groups that are smaller than that run in an NDRange of their own.
 # The constant is only for functions that this kernel never calls; a parameter hides it elsewhere.
+# CPU compilers warn of passing so wide a vector, and NVIDIA's warns of being told not to.
 _HEADER = """
+#ifdef __has_warning
+#if __has_warning("-Wpsabi")
 #pragma clang diagnostic ignored "-Wpsabi"
+#endif
+#endif
 __constant ulong16 tandem_launch = (ulong16)(0);
 size_t tandem_pick(ulong3 v, uint d, size_t beyond) { return d == 0 ? v.s0 : d == 1 ? v.s1 : d == 2 ? v.s2 : beyond; }
 size_t tandem_group_id(ulong16 launch, uint d) {
