@@ -2,7 +2,7 @@
 
 import importlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache as memoize
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,15 +14,11 @@ from runtime.threads import in_threads
 
 T = TypeVar("T")
 
-Macros = Mapping[str, str | None]  # a compiler's own definitions; None stands for an undefined name
+Macros = tuple[tuple[str, str | None], ...]  # a compiler's own definitions; None stands for an undefined name
 # A text, the options that a device's compiler has for it, and how that defines the macros that it tests.
-Reading = tuple[str, tuple[str, ...], tuple[tuple[str, str | None], ...]]
+Reading = tuple[str, tuple[str, ...], Macros]
 
 _parsing = threading.Lock()  # libclang's trees are not thread-safe
-
-
-def reading(text: str, options: tuple[str, ...], macros: Macros) -> Reading:
-    return text, options, tuple(sorted(macros.items()))
 
 
 def analyse(seen: Reading, name: str) -> Analysis:

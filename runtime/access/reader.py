@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runtime.access import libclang
+from runtime.access.cached import Macros
 from runtime.access.directives import code_only, tested_macros
 from runtime.access.interpret import interpret
 from runtime.access.options import unknown
@@ -16,13 +17,11 @@ from runtime.access.summary import Analysis, Param, ParamKind, Summary
 from runtime.access.syntax import NotUnderstood, Tree
 from runtime.access.transform import Editor, NotEditable
 
-MacroPairs = tuple[tuple[str, str | None], ...]
-
 _KINDS: dict[str, ParamKind] = {"__local": "local", "__constant": "constant"}
 
 
 class _Parsed:
-    def __init__(self, text: str, options: tuple[str, ...], macros: MacroPairs) -> None:
+    def __init__(self, text: str, options: tuple[str, ...], macros: Macros) -> None:
         self.text, self.code = text, code_only(text)
         self.parser, unit, self.error = libclang.best_parse(text, options, dict(macros))
         self.doubt = ""  # why even the signatures may not be those that the driver sees
@@ -54,7 +53,7 @@ class _Parsed:
 _parsed = lru_cache(maxsize=4)(_Parsed)
 
 
-def read(text: str, options: tuple[str, ...], macros: MacroPairs, name: str) -> Analysis:
+def read(text: str, options: tuple[str, ...], macros: Macros, name: str) -> Analysis:
     parsed = _parsed(text, options, macros)
     if name not in parsed.kernels or (parsed.error and parsed.doubt):
         return Analysis(None, parsed.error, parsed.doubt, parsed.has_state, tuple(parsed.kernels))
@@ -72,7 +71,7 @@ def read(text: str, options: tuple[str, ...], macros: MacroPairs, name: str) -> 
     return Analysis(summary, parsed.error, parsed.doubt, not summary.understood and parsed.has_state)
 
 
-def edit(text: str, options: tuple[str, ...], macros: MacroPairs, name: str, coarse: bool, alone: bool) -> str:
+def edit(text: str, options: tuple[str, ...], macros: Macros, name: str, coarse: bool, alone: bool) -> str:
     """For a kernel that is understood. Empty if it cannot be edited."""
     parsed = _parsed(text, options, macros)
     try:

@@ -101,6 +101,10 @@ class Summary(Struct, frozen=True):
             return "it requires one local size"
         return self.whole_reason or ("its result may depend on the local size" if self.sees_groups else "")
 
+    def label(self, index: int) -> str:
+        """What messages call a parameter."""
+        return f"{self.params[index].name} of kernel {self.name}"
+
     def reads(self, index: int) -> bool:
         return not self.understood or any(each.param == index and each.kind != "write" for each in self.accesses)
 

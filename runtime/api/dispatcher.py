@@ -303,10 +303,8 @@ class Dispatcher:
     def _finish(self, finished: Finished) -> None:
         pending = self._pending.pop(finished.task.id)
         request, pending.task.ended_s = pending.request, time.perf_counter()
-        error, ended = (
-            finished.error or next(iter(write_locks.tampering(request.borrowed).values()), None),
-            list[_Pending](),
-        )
+        error = finished.error or next(iter(write_locks.tampering(request.borrowed).values()), None)
+        ended: list[_Pending] = []
         self.repeats[request.shape.costs] -= 1
         for index, claim in request.claims.items():
             datum = request.data[index]
@@ -324,7 +322,9 @@ class Dispatcher:
         except Exception as problem:  # while fetching results
             self._common.failures.add(error := error or problem)
         pending.error = pending.error or error
-        for each in ended + [pending] * (not pending.superseded and pending not in ended):
+        if not pending.superseded and pending not in ended:
+            ended.append(pending)
+        for each in ended:
             Future.add_done_callback(each.task, lambda _, id=each.task.id: self._futures.pop(id))  # type: ignore[misc]
             self._common.due.append((each.task, each.error))
         self.changed.notify_all()

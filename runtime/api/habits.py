@@ -17,6 +17,7 @@ from runtime.devices.stream import Tokens
 from runtime.errors import DataLost
 from runtime.interrupts import Uninterrupted
 from runtime.memory.failures import Spoiled
+from runtime.memory.owners import extent_of
 
 if TYPE_CHECKING:
     from runtime.tune.online import OnlineTuner
@@ -127,5 +128,5 @@ class Habits:
         names = " and ".join(summary.params[index].name for index in sorted(summary.written))
         error = DataLost(f"task {common.next_id} ({summary.name}) needs {names}, whose {loss(device.id, cause)}")
         for array in map(args.__getitem__, summary.written):
-            common.failures.spoil(error, Spoiled(array.ctypes.data, array.ctypes.data + array.nbytes, array))
+            common.failures.spoil(error, Spoiled(*extent_of(array), array))
         return common.failed_task(error, ())

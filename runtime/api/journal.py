@@ -74,20 +74,26 @@ class Journal:
     def fail_readers(
         self, stream: Stream, episode: Episode, errors: Mapping[int, BaseException]
     ) -> BaseException | None:
-        """Of arrays, by their owners' ids, and of what was made from those. If it cannot tell, returns all's error."""
+        """Of arrays, by their owners' ids, and of what was made from those.
+
+        If there are too many launches to tell which those are, returns the error with which all of them fail.
+        """
         common, wrong = self._common, dict[Datum, BaseException]()
         for each in errors.values():
             common.failures.add(each)
         if not self.is_complete:
-            wrong = dict.fromkeys(stream.written, each)
-        for task, (known, _, _) in enumerate(self.entries if self.is_complete else (), self.first_id):
+            *_, last = errors.values()
+            for datum in stream.written:
+                common.spoil(datum, last)
+            return last
+        for task, (known, _, _) in enumerate(self.entries, self.first_id):
             read = [datum for datum, claim in known.step.claims if claim.needed]
             if error := next(filter(None, (wrong.get(datum) or errors.get(id(datum.owner)) for datum in read)), None):
                 episode.redone[task] = [], error
                 wrong |= {datum: error for datum, claim in known.step.claims if claim.written}
         for datum, error in wrong.items():
             common.spoil(datum, error)
-        return None if self.is_complete else each
+        return None
 
     def remade(self, entry: Entry) -> Request:
         """With its arrays held."""

@@ -47,8 +47,6 @@ ByteCounts = tuple[tuple[int, int], ...]
 
 _MOST_SWEEPS, _FEW_SHAPES = 64, 4
 _BYTES_AN_ANALYSIS = 16 << 20  # that could be copied in the time of one
-
-
 _NUMBERS = frozenset([int, float, bool, bytes, *np.sctypeDict.values()]) - {np.void}  # they view no array
 
 
@@ -100,10 +98,8 @@ class Call:
 
     def _new_request(self, args: Sequence[Any]) -> Request:
         size, local, offset, device = self._given
-        try:
+        with located(f"kernel {self.kernel.name}"):
             self.kernel.launcher.check(request := self.kernel.request(size, local, args, offset, None, device))
-        except InputError as error:
-            raise type(error)(f"kernel {self.kernel.name}: {error}") from None
         return request
 
 
@@ -134,10 +130,7 @@ class Kernel:
         self._arrayless = _picker([index for index in telling if params[index].kind in ("value", "local", "sampler")])
         self._values = [index for index, param in enumerate(params) if param.kind == "value"]
         self._arrays = [  # each parameter's place, and all of its `Use` but the array
-            (
-                index,
-                (summary.reads(index), summary.writes(index), f"{param.name} of kernel {name}", summary.updates(index)),
-            )
+            (index, (summary.reads(index), summary.writes(index), summary.label(index), summary.updates(index)))
             for index, param in enumerate(params)
             if param.kind in ("global", "constant", "image")
         ]
@@ -323,9 +316,7 @@ class Kernel:
                     wait_to_read(arg)
                     args[index], repeatable = (arg := arg.copy()), False
                 extents.append(Extent(index, address_of(arg), arg.nbytes))
-                lent.append(
-                    Use(arg, True, summary.writes(index), f"{summary.params[index].name} of kernel {self.name}")
-                )
+                lent.append(Use(arg, True, summary.writes(index), summary.label(index)))
                 if summary.params[index].kind == "image":
                     images[index] = window(extents[-1].address, arg.nbytes, arg).view(arg.dtype).reshape(arg.shape)
             elif isinstance(arg, LocalMemory):

@@ -28,9 +28,10 @@ from runtime.devices.stream import Tokens, wait_for
 from runtime.engine.engine import Engine
 from runtime.errors import DataLost, RunError
 from runtime.interrupts import Uninterrupted
-from runtime.memory.failures import refuse_spoiled, spoiling
-from runtime.memory.inputs import Inputs
+from runtime.memory.failures import spoiling
+from runtime.memory.inputs import Inputs, wait_to_use
 from runtime.memory.locks import Use, write_locks
+from runtime.plan.memory import address_of
 from runtime.plan.validity import HOME
 
 _TICK_S = 0.005
@@ -123,8 +124,7 @@ class Launcher:
 
     def idle_task(self, uses: Sequence[Use]) -> Task:
         """For a launch with no work-items, which still takes its turn. It has no history, and so needs no number."""
-        write_locks.wait_for_turn(uses)
-        refuse_spoiled(uses)
+        wait_to_use(uses)
         (task := Task(-1, self.common.failures)).conclude(None)
         return task
 
@@ -157,7 +157,7 @@ class Launcher:
     def lasting_datum(self, backing: NDArray[Any]) -> Datum:
         """With the lock."""
         self.common.registry.bury()
-        datum = self.common.registry.datum(backing.ctypes.data, backing.nbytes, backing)
+        datum = self.common.registry.datum(address_of(backing), backing.nbytes, backing)
         if datum.nbytes and (datum.overlaps or datum.holders > 1):  # it takes the place of an array that is gone
             self.direct.close()
         return datum

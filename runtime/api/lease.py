@@ -36,13 +36,7 @@ def _describe(array: NDArray[Any]) -> tuple[object, ...]:
 def lent_by(request: Request) -> list[Lent]:
     launch, summary = request.launch, request.launch.layout.summary
     return [
-        Lent(
-            param,
-            datum,
-            summary.writes(param),
-            f"{summary.params[param].name} of kernel {summary.name}",
-            _describe(array),
-        )
+        Lent(param, datum, summary.writes(param), summary.label(param), _describe(array))
         for param, binding in launch.layout.bindings.items()
         if not (datum := request.data[binding.storage]).lasting and isinstance(array := launch.args[param], np.ndarray)
     ]

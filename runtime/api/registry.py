@@ -12,7 +12,7 @@ from runtime.devices.device import Device
 from runtime.devices.pinning import Sightings
 from runtime.devices.residence import Datum
 from runtime.memory.locks import Borrower, write_locks
-from runtime.plan.memory import owner_of
+from runtime.plan.memory import address_of, owner_of
 from runtime.plan.validity import HOME, LOST
 
 
@@ -32,7 +32,7 @@ class Registry:
     def hold(self, request: Request) -> None:
         launch = request.launch
         places = [(launch.addresses[s], nbytes, launch.args[param]) for s, nbytes, param in launch.layout.storages]
-        places += [(image.ctypes.data, image.nbytes, launch.args[param]) for param, image in launch.images.items()]
+        places += [(address_of(image), image.nbytes, launch.args[param]) for param, image in launch.images.items()]
         request.data = [self.datum(*place) for place in places]
         if request.lent:
             request.borrowed = write_locks.borrow(self.borrower, request.lent)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runtime.access.cached import Edits, Reading, analyse, reading
+from runtime.access.cached import Edits, Reading, analyse
 from runtime.access.directives import code_only
 from runtime.access.source import Source
 from runtime.access.summary import Analysis, Param, Summary
@@ -37,7 +37,7 @@ def refusal(error: Exception) -> str:
 
 def reading_of(source: Source, device: Device) -> Reading:
     macros = device.macros(source.compiler_macros(), source.options)
-    return reading(source.text, (*source.options, *device.added_options), macros)
+    return source.text, (*source.options, *device.added_options), tuple(sorted(macros.items()))
 
 
 def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Understanding:

@@ -26,11 +26,16 @@ LARGEST_COPY_BYTES, ALL_COPIES_BYTES = 64 << 20, 256 << 20
 _LEAST_BYTES, _MOST_SOURCES = 16 << 10, 4096  # that a copy counts as; whose latest copies are remembered
 
 
+def wait_to_use(uses: Sequence[Use]) -> None:
+    """For the tasks of any runtime that they clash with. Raises if a failure has spoiled what they read."""
+    write_locks.wait_for_turn(uses)
+    refuse_spoiled(uses)
+
+
 def wait_to_read(value: Any) -> None:
     """Before the host reads the arrays in a value."""
     if uses := [Use(array, True, False) for array in _arrays_in(value)]:
-        write_locks.wait_for_turn(uses)
-        refuse_spoiled(uses)
+        wait_to_use(uses)
 
 
 def _arrays_in(value: Any) -> Iterator[Array]:

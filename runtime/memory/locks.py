@@ -104,7 +104,7 @@ class WriteLocks:
             for use in uses:
                 array, read, written, _, _ = use
                 principal = principal_of(array)
-                if not (memory := self._memories.get(key := id(array if array.base is None else owner_of(array)))):
+                if not (memory := self._memories.get(key := id(owner_of(array)))):
                     memory = self._memories[key] = _Memory(key)
                     if principal is None:
                         self._foreign[memory] = None
