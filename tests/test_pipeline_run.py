@@ -12,7 +12,7 @@ from runtime.api.bound_job import fill
 from runtime.job import load_job
 from tests import references
 from tests.conftest import ROOT
-from tests.test_host_arrays import gated
+from tests.gating import gated
 
 SOURCE = """
 __kernel void add(__global const int *x, __global int *sum) { sum[get_global_id(0)] += x[get_global_id(0)]; }
