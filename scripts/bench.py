@@ -3,16 +3,17 @@
 import argparse
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import (
     analysis,
-    clusters,
     commands,
     datapath,
     launches,
     learning,
     measuring,
+    programs,
     simulated,
     streams,
     suite,
@@ -22,7 +23,16 @@ from benchmarks.plain import Plain
 
 from runtime import Runtime
 
+
+def clusters(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """Only this needs Dask."""
+    from benchmarks.clusters import clusters
+
+    return clusters(rt, plain)
+
+
 SECTIONS = {
+    "programs": programs.programs,
     "reading": analysis.reading,
     "analysis": analysis.analysis,
     "streaming": datapath.streaming,
@@ -48,7 +58,7 @@ SECTIONS = {
     "pipelines": streams.pipelines,
     "deadlines": streams.deadlines,
     "simulated": simulated.simulated,
-    "clusters": clusters.clusters,
+    "clusters": clusters,
 }
 
 
@@ -56,7 +66,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*SECTIONS, "jobs"], default=[*SECTIONS, "jobs"])
     parser.add_argument("--task", nargs=2, type=Path, metavar=("FILE", "SOURCES"), help="also time a PySchedCL list")
+    parser.add_argument("--seconds", type=float, default=programs.SECONDS, help="for the passes of one program")
     args = parser.parse_args()
+    programs.SECONDS = args.seconds
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TANDEM_CACHE_DIR"] = folder  # it starts with no timings, and leaves the user's alone
         run(args)
