@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from runtime.api.runtime import Runtime
     from runtime.cluster.client import Cluster as Cluster
     from runtime.pipeline.running import Pipeline
-    from runtime.plan.launch import LocalMemory, Sampler
+    from runtime.plan.arguments import LocalMemory, Sampler
 
 __all__ = [
     "DataLost",
@@ -29,8 +29,8 @@ _LAZY = {
     "Cluster": "runtime.cluster.client",  # not in __all__, since it needs an extra
     "Pipeline": "runtime.pipeline.running",
     "Runtime": "runtime.api.runtime",
-    "LocalMemory": "runtime.plan.launch",
-    "Sampler": "runtime.plan.launch",
+    "LocalMemory": "runtime.plan.arguments",
+    "Sampler": "runtime.plan.arguments",
 }
 
 

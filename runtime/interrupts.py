@@ -1,26 +1,37 @@
-"""Holds Ctrl-C back while the runtime's state is half changed."""
+"""A lock that an exception cannot leave held, whichever line Ctrl-C or a signal's handler strikes at."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` wraps each call in conversions that take longer than a launch
 import threading
-from types import FrameType
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, TypeVarTuple
+
+from runtime.errors import RunError
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
-class Uninterrupted:
-    """A context for brief work. Python interrupts only the main thread."""
+class Guard:
+    """`with` would not do: Python can raise between taking a lock and entering the block (CPython issue 148874)."""
 
-    _handler: Any = None
-    _frame: FrameType | None = None
+    def __init__(self, interrupted: Callable[[], object] = bool) -> None:
+        """`interrupted` is called, with the lock, if work has ended by an exception and so may be half done."""
+        self._lock: Any = threading.RLock()  # which knows who holds it
+        self._interrupted = interrupted
 
-    def __enter__(self) -> None:
-        if threading.current_thread() is threading.main_thread() and callable(_signal.getsignal(_signal.SIGINT)):
-            self._handler = _signal.signal(_signal.SIGINT, self._note)
+    def run(self, work: Callable[[*Arguments], T], *args: *Arguments) -> T:
+        lock = self._lock
+        if lock._is_owned():
+            raise RunError("a Runtime cannot be called from a selector, or from a handler that has interrupted a call")
+        try:
+            lock.acquire()
+            result = work(*args)
+            lock.release()
+        except BaseException:
+            if lock._is_owned():
+                self._interrupted()
+                lock.release()
+            raise
+        return result
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        self._frame = frame
-
-    def __exit__(self, *_: object) -> None:
-        if self._handler:
-            _signal.signal(_signal.SIGINT, self._handler)
-            if self._frame:
-                self._handler(_signal.SIGINT, self._frame)
+    def reset_after_fork(self) -> None:
+        self._lock._at_fork_reinit()

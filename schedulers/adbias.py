@@ -2,9 +2,10 @@
 
 from schedulers.baseline import baseline
 from schedulers.contract import Placement, View
-from schedulers.placing import dispatch, top
+from schedulers.placing import by_classes, dispatch, top
 
 
+@by_classes
 def adbias(view: View, threshold: float = 0.4) -> list[Placement]:
     """A kernel is small if it has fewer work-items than `threshold` of the largest one's."""
     pair = top(view, view.cpu_leaning, 1, "cpu", "gpu") + top(view, view.gpu_leaning, 1, "cpu", "gpu")

@@ -1,9 +1,10 @@
 """Split a mixed kernel if both kinds are free; otherwise feed each kind its own kernels."""
 
 from schedulers.contract import Placement, View
-from schedulers.placing import dispatch, top
+from schedulers.placing import by_classes, dispatch, top
 
 
+@by_classes
 def baseline(view: View) -> list[Placement]:
     for task in top(view, view.mixed, 1, "cpu", "gpu"):
         return dispatch(view, task)

@@ -49,6 +49,7 @@ class Placement:
     start: int
     stop: int
     device: Device
+    reuse: int = 0  # the like launches after this one that are placed the same way, without asking
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,16 @@ class View(Protocol):
         """How many times longer than estimated the kernel has taken when it was split."""
 
     def onward_s(self, task: Task, device: Device) -> float:
-        """What later kernels lose by the task's data being there. Negative if moving it there would repay."""
+        """What later kernels lose by the task's data being there."""
+
+    def loop_s(self, task: Task, device: Device) -> float:
+        """What a launch should take on average if the task's whole loop ran there, with its copies and its move."""
+
+    def steady_for(self, task: Task, device: Device) -> int:
+        """For how many like launches the estimates should hold, if it goes there. It suits a placement's `reuse`."""
+
+    def crowded(self, task: Task) -> bool:
+        """Whether devices are busy for a while with work that the task does not depend on."""
 
     def path_s(self, task: Task) -> float:
         """The longest chain of kernels that starts with the task, each on its best device."""

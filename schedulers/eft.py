@@ -1,11 +1,13 @@
 """Earliest finish time: critical path first, each kernel whole or split, wherever it ends soonest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 from schedulers.balance import balanced, next_chunk
 from schedulers.contract import Device, Placement, Task, View
 from schedulers.headroom import Headroom
+from schedulers.placing import able, whole
 from schedulers.probing import HOPE, SHORT_S, probes, trusted
 from schedulers.serving import Answer
 
@@ -13,13 +15,17 @@ SPLIT_S, SPLIT_SHARE = 0.001, 0.04  # what a split must gain, for its bookkeepin
 _LONG_S = 0.02  # a longer split is handed out in chunks, so that the later ones correct the estimates
 _SHARE = 0.5  # of its part of what is left, that a device takes at a time
 _COPY_WEIGHT = 0.6  # of a copy's time that other kernels lose; chosen in the simulator
-_DEEPEST, _DEEPEST_UNMEASURED = 64, 4  # placements in a queue
+_DEEPEST, _DEEPEST_UNMEASURED = 64, 8  # placements in a queue
 _REMEMBERED = 64
+_NO_HELP = 4  # times the cost, at which another device is not worth a brief launch
+_STEADY_SPLITS = 4  # in a row, before the cuts are looked at again
 
 Plan = list[Placement]
 
 
 class Eft:
+    goes_by = "cost"
+
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, int], list[tuple[int, int, Device]]] = {}  # of each kernel's latest split
         self._waiting: set[int] = set()  # tasks that are better not queued ahead
@@ -32,9 +38,9 @@ class Eft:
         for task in chain(islice(view.urgent, 16), islice(view.ready, 4)):
             if (behind := view.behind(task)) and task.id in self._waiting:
                 continue
-            if (plan := probes(view, task)) is None:
+            if (plan := _with_its_loop(view, task) or probes(view, task)) is None:
                 sharers = _sharers(view, task)
-                plan = next_chunk(view, task, sharers, _SHARE) if sharers else self._best(view, task)
+                plan = next_chunk(view, task, sharers, _SHARE) if sharers else _standing(view, self._best(view, task))
             if any(_is_full(view, task, part.device) for part in plan):
                 break
             if behind and (not plan or any(part.device != behind for part in plan)):
@@ -68,6 +74,31 @@ class Eft:
         self._cuts = dict(list(self._cuts.items())[-_REMEMBERED:])
         self._cuts[task.name, task.groups] = [(part.start, part.stop, part.device) for part in plan]
         return plan
+
+
+def _with_its_loop(view: View, task: Task) -> Plan:
+    """A brief launch goes where its whole loop is cheapest, unless it could as well run beside other work."""
+    if view.unplaced(task) != [(0, task.groups)]:
+        return []
+    loop_s = {device: view.loop_s(task, device) for device in able(view, task)}
+    home, *rivals = sorted(loop_s, key=loop_s.__getitem__)
+    if rivals and max(loop_s[home], view.estimate(task, home).kernel_s) > SHORT_S:
+        return []
+    if rivals and loop_s[rivals[0]] < _NO_HELP * loop_s[home] and view.crowded(task):
+        return []
+    return whole(task, home, view.steady_for(task, home))
+
+
+def _standing(view: View, plan: Plan) -> Plan:
+    """Like launches may follow it until a device that it leaves idle would have ended one."""
+    task = plan[0].task
+    reuse = min([view.steady_for(task, part.device) for part in plan])
+    if reuse and view.crowded(task):
+        ends_s = {device: view.estimate(task, device).finish_s for device in able(view, task)}
+        own_s = max([ends_s.pop(part.device, 0) for part in plan])
+        spare_s = max(min(ends_s.values(), default=own_s) - own_s, SHORT_S)
+        reuse = min(reuse, int(spare_s / view.alone_s(task, plan[0].device)))
+    return [replace(part, reuse=reuse if len(plan) == 1 else min(reuse, _STEADY_SPLITS)) for part in plan]
 
 
 def _is_full(view: View, task: Task, device: Device) -> bool:

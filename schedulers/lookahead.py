@@ -2,9 +2,10 @@
 
 from schedulers.baseline import baseline
 from schedulers.contract import Placement, View
-from schedulers.placing import dispatch, top
+from schedulers.placing import by_classes, dispatch, top
 
 
+@by_classes
 def lookahead(view: View) -> list[Placement]:
     pair = top(view, view.mixed, 2, "cpu", "gpu")
     if len(pair) < 2:

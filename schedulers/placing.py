@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import TypeVar
 
 from schedulers.contract import Device, Heap, Kind, Placement, Task, View
+
+S = TypeVar("S")
+
+
+def by_classes(selector: S) -> S:
+    """Marks a selector that keeps kernels of class 0 and 10 on their kind, so that they are built for no other."""
+    selector.goes_by = "class"  # type: ignore[attr-defined]
+    return selector
 
 
 def able(view: View, task: Task) -> list[Device]:
     return [device for device in view.devices if device.id in task.devices]
 
 
-def whole(task: Task, device: Device) -> list[Placement]:
-    return [Placement(task, 0, task.groups, device)]
+def whole(task: Task, device: Device, reuse: int = 0) -> list[Placement]:
+    return [Placement(task, 0, task.groups, device, reuse)]
 
 
 def spread(task: Task, devices: Sequence[Device], start: int = 0, stop: int | None = None) -> list[Placement]:

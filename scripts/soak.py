@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 
 from runtime import Dropped, Runtime
-from runtime.api.jobs import run_job
 from runtime.job import load_job
+from runtime.jobrun.jobs import run_job
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
 _THIRD = 10  # samples; the bounded pools and caches fill during the first

@@ -7,6 +7,10 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from tests import checking
+from tests.checking import both_ways, invariants  # noqa: F401 - fixtures
+
+checking.install()
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from runtime.api.bound_job import fill
-from runtime.api.jobs import run_job
 from runtime.job import load_job
+from runtime.jobrun.bound_job import fill
+from runtime.jobrun.jobs import run_job
 from tests import references
 from tests.conftest import ROOT
 

@@ -143,8 +143,9 @@ def test_a_timeout_names_the_part_and_frees_its_worker(client, job, write):
 
 def is_busy():
     from runtime.cluster import worker
+    from runtime.execute import lifetime
 
-    return os.getpid() * any(rt.launcher.salvage() for rt in worker._kept.values())
+    return os.getpid() * any(lifetime.salvage(rt.session) for rt in worker._kept.values())
 
 
 def test_a_killed_workers_part_is_done_again(client, job, write):

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from runtime import Runtime
-from runtime.api.jobs import run_job
 from runtime.job import load_job
+from runtime.jobrun.jobs import run_job
 from runtime.measure.costs import CostModel, LaunchTiming
 from runtime.measure.guess import Hardware, Size
 from tests.conftest import ROOT
@@ -147,6 +147,6 @@ def test_a_jobs_brief_kernels_are_not_worth_a_late_compilation(tmp_path, monkeyp
     with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
         gpu, cpu = rt.hardware
         gpu.traits, gpu.compiles_late, cpu.compiles_late = gpu.traits._replace(is_gpu=True), False, True
-        gpu.resources.drain()  # it is open, so it is not spared
+        assert gpu.resources  # it is open, so it is not spared
         launches = run_job(rt, load_job(ROOT / "kernels/atax.json", {"n": "64"})).launches
-    assert {request.able for _, _, request in launches} == {able}
+    assert {launch.able for _, _, launch in launches} == {able}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from runtime import Dropped, InputError, Runtime, SelectorError
-from runtime.api.selectors import POLICIES
 from runtime.engine.estimates import Part
+from runtime.execute.selectors import POLICIES
 from runtime.simulate.clock import Clock
 from runtime.simulate.model import Graph, Machine, Step, Usage
 from schedulers import Drop, Placement, Request

@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 from runtime import RunError, Runtime
-from runtime.api import routing
-from runtime.api.jobs import run_job
 from runtime.job import load_job
-from runtime.plan import stages
+from runtime.jobrun.jobs import run_job
 from tests import generate
+from tests.checking import as_if_large
 from tests.faults import KINDS, Fault
 from tests.test_residence_property import NAMES, SOURCE, Capricious, N, expect
 
 SELECTORS = ["eft", "eft", "dynamic", "baseline", "lookahead", "adbias", "edf", "headroom", Capricious, Capricious]
-GRAPHS = 500 * generate.ROUNDS  # for each of the two tests
+GRAPHS = 250 * generate.ROUNDS  # for each of the two tests, with the caches and without
 
 
 @pytest.fixture(scope="module")
@@ -39,15 +38,6 @@ def machines(rt):
         yield machine
 
 
-def arrange(rng, patch):
-    patch.setattr(routing, "TINY_S", rng.choice([0.001, 60]))
-    if rng.random() < 0.5:  # as for large arrays: in pieces, through the staging slots
-        patch.setattr(stages, "LEAST_PIECE_BYTES", 512)
-        patch.setattr(stages, "_LEAST_PIECE_ITEMS", 16)
-        patch.setattr("runtime.devices.transfers.DIRECT_BYTES", 256)
-    stages.plan_stages.cache_clear()
-
-
 def strike(rng, patch, runtime):
     """One device stays well."""
     devices = [device for device in runtime.hardware if device.id == device.info.hardware]
@@ -55,15 +45,21 @@ def strike(rng, patch, runtime):
     return [Fault(patch, device, rng.choice(KINDS), rng.choice([0, 1, 2, 3, 5, 8, 20])) for device in victims]
 
 
+@pytest.fixture
+def seeds(request, both_ways):
+    first = GRAPHS * ("uncached" in request.node.name)
+    return range(first, first + GRAPHS)
+
+
 def graph(rng, arrays):
     body = [(rng.choice(NAMES), *rng.sample(range(arrays), 2), rng.randrange(3)) for _ in range(rng.randint(1, 4))]
-    return body, rng.choice([1, 1, 3])
+    return body, rng.choice([1, 1, 3, 6])
 
 
-def test_a_job_always_ends_as_a_whole_run_does(machines, tmp_path):
+def test_a_job_always_ends_as_a_whole_run_does(machines, tmp_path, seeds):
     (tmp_path / "k.cl").write_text(SOURCE)
     struck = 0
-    for seed in range(GRAPHS):
+    for seed in seeds:
         rng, entries = random.Random(seed), []
         wanted = [np.arange(N, dtype=np.uint32) * step for step in (7, 13, 0, 0)]
         for body, times in (graph(rng, 4) for _ in range(2)):
@@ -84,7 +80,7 @@ def test_a_job_always_ends_as_a_whole_run_does(machines, tmp_path):
         buffers = {f"b{i}": {"dtype": "uint", "shape": N, "init": init} for i, init in enumerate(inits)}
         (path := tmp_path / "job.json").write_text(json.dumps({"buffers": buffers, "kernels": entries}))
         with pytest.MonkeyPatch.context() as patch:
-            arrange(rng, patch)
+            as_if_large(patch, rng.random() < 0.5)
             faults = strike(rng, patch, runtime := machines(rng))
             outputs = run_job(runtime, load_job(path)).outputs
         struck += any(fault.struck for fault in faults)
@@ -93,15 +89,15 @@ def test_a_job_always_ends_as_a_whole_run_does(machines, tmp_path):
     assert struck > GRAPHS // 5
 
 
-def test_calls_give_the_right_result_or_report_its_loss(machines):
+def test_calls_give_the_right_result_or_report_its_loss(machines, seeds):
     survived = lost = 0
-    for seed in range(GRAPHS):
+    for seed in seeds:
         rng, numbers = random.Random(seed), np.random.default_rng(seed)
         runtime, wanted = machines(rng), list(numbers.integers(0, 2**32, (4, N), np.uint32))
         arrays = [wanted[0].copy(), wanted[1].copy(), runtime.array(wanted[2]), runtime.array(wanted[3])]
         tasks, faults, start = [], [], rng.randrange(2)
         with pytest.MonkeyPatch.context() as patch:
-            arrange(rng, patch)
+            as_if_large(patch, rng.random() < 0.5)
             for turn in range(2):
                 faults += strike(rng, patch, runtime) if turn == start else []
                 (body, times), pin = graph(rng, 4), rng.choice([None, None, None, "gpu"])
@@ -110,8 +106,8 @@ def test_calls_give_the_right_result_or_report_its_loss(machines):
                     hints = {"device": pin, "partition": rng.choice([0, 5, 10, 10])}
                     tasks.append((b, runtime.kernel(SOURCE, name)(N, None, arrays[a], arrays[b], c, **hints)))
                 if rng.random() < 0.5:
-                    runtime.launcher.drain()
-            runtime.launcher.drain()
+                    runtime.session.drain()
+            runtime.session.drain()
             failed = {b for b, task in tasks if task.exception()}
             for index, array in enumerate(arrays):
                 try:
@@ -122,7 +118,7 @@ def test_calls_give_the_right_result_or_report_its_loss(machines):
                     assert index in failed or np.array_equal(got, wanted[index]), f"seed {seed}"
             with contextlib.suppress(RunError):
                 runtime.wait()
-            runtime.launcher.leave()
+            runtime.session.tidy_up()
         struck = any(fault.struck for fault in faults)
         assert (struck or not failed) and arrays[0].flags.writeable and arrays[1].flags.writeable, f"seed {seed}"
         survived, lost = survived + (struck and not failed), lost + bool(failed)

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from runtime import DataLost, RunError, Runtime
-from runtime.api import journal, routing
 from runtime.devices.device import Resources
-from runtime.plan import stages
+from runtime.execute import log, upkeep
+from schedulers import able, whole
+from tests.checking import as_if_large
 from tests.faults import Fault, error
 
 N = 1 << 14
@@ -21,11 +22,21 @@ __kernel void add(__global int *x, int by) { x[get_global_id(0)] += by; }
 __kernel void twice(__global const int *x, __global int *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }"""
 
 
-@pytest.fixture(params=["direct", "engine"])
-def machine(request, rt, monkeypatch):
+def by_class(reuse):
+    def select(view):
+        for task in view.urgent:
+            device = next(each for each in able(view, task) if (each.kind == "gpu") == bool(task.partition))
+            if view.behind(task) in (None, device):
+                return whole(task, device, reuse)
+        return []
+
+    return select
+
+
+@pytest.fixture(params=[by_class(10**6), "baseline"], ids=["reused", "decided"])
+def machine(request, rt, monkeypatch, invariants):
     """Class 10 goes to the GPU for as long as that works."""
-    monkeypatch.setattr(routing, "TINY_S", 60 if request.param == "direct" else 0)
-    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
+    with Runtime(request.param, standin_gpu=rt.devices[0].standin) as fresh:
         fresh.add, fresh.twice = (fresh.kernel(SOURCE, name) for name in ("add", "twice"))
         for _ in range(2):
             fresh.add(N, None, ints(), 1, partition=10).result()
@@ -42,7 +53,7 @@ def devices(task):
     return {record.device for record in task.history}
 
 
-@pytest.mark.parametrize("kind", ["hiccup", "full", "dead", "dies in a kernel"])
+@pytest.mark.parametrize("kind", ["hiccup", "full", "dead", "skips a kernel", "dies in a kernel"])
 def test_a_kernel_in_place_is_applied_once_and_the_device_is_retired(machine, kind, caplog):
     fault, x = machine.fail(kind), ints()
     first = machine.add(N, None, x, 1, partition=10)
@@ -65,9 +76,7 @@ def test_a_chain_goes_on_elsewhere(machine, kind):
 
 
 def test_pieces_that_have_landed_are_not_done_again(rt, monkeypatch):
-    monkeypatch.setattr(stages, "LEAST_PIECE_BYTES", 8192)
-    monkeypatch.setattr(stages, "_LEAST_PIECE_ITEMS", 16)
-    monkeypatch.setattr(routing, "TINY_S", 0)
+    as_if_large(monkeypatch, True)
     with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
         add, x = fresh.kernel(SOURCE, "add"), ints()
         Fault(monkeypatch, fresh.hardware[0], "full", after=4)
@@ -79,7 +88,7 @@ def test_a_full_device_gives_its_arrays_back(machine):
     machine.add(N, None, kept := machine.array(ints()), 1, partition=10).result()
     machine.fail("full")
     machine.add(N, None, kept, 2, partition=10)
-    assert set(kept.numpy()) == {3} and not machine.hardware[0].resources.kept
+    assert set(kept.numpy()) == {3} and not machine.hardware[0].resources.buffers.used_bytes
 
 
 def test_an_only_copy_that_is_gone_is_invalid_until_it_is_overwritten(machine):
@@ -97,6 +106,7 @@ def test_an_only_copy_that_is_gone_is_invalid_until_it_is_overwritten(machine):
 def test_a_download_that_breaks_off_loses_only_an_input_that_it_wrote_straight_into(machine):
     y, locked = ints(), machine.empty(N, np.int32)
     fault = machine.fail("dies in a download")
+    locked[:] = 0
     for launch, expected in (
         (partial(machine.twice, N, None, ints() + 1, y), 2),
         (partial(machine.add, N, None, y, 1), 3),
@@ -110,10 +120,10 @@ def test_a_download_that_breaks_off_loses_only_an_input_that_it_wrote_straight_i
 
 
 def test_a_failure_after_the_results_are_home_repeats_nothing(machine, monkeypatch):
-    machine.launcher.direct.always_timed, x = True, machine.empty(N, np.int32)
+    machine.session.executor.always_timed, x = True, machine.empty(N, np.int32)
     x[:] = 0
-    machine.launcher.leave()
-    monkeypatch.setattr("runtime.api.blocks.queued_ns", Mock(side_effect=error("INVALID_EVENT")))
+    machine.session.tidy_up()
+    monkeypatch.setattr("runtime.devices.flight.queued_ns", Mock(side_effect=error("INVALID_EVENT")))
     machine.add(N, None, x, 1, partition=10).result()
     assert set(x) == {1}
 
@@ -162,13 +172,11 @@ def test_a_failed_task_fails_its_dependants_alone(machine):
     assert set(x) == {2}
 
 
-@pytest.mark.parametrize("broken", ["runtime.api.dispatcher.Order", "runtime.api.redo.finish"])
-def test_an_error_in_the_runtime_itself_fails_the_task(rt, monkeypatch, broken):
-    monkeypatch.setattr(routing, "TINY_S", 0)
+@pytest.mark.parametrize("broken", ["flight.Flight._load", "flight.Flight._upload"])
+def test_an_error_in_the_runtime_itself_fails_the_task(rt, broken):
     with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
         add, x = fresh.kernel(SOURCE, "add"), ints()
-        Fault(monkeypatch, fresh.hardware[0], "full")
-        with patch(broken, side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):
+        with patch(f"runtime.devices.{broken}", side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):
             add(N, None, ints(), 1, partition=10).result(60)
         add(N, None, x, 1, partition=0).result()
     assert set(x) == {1}
@@ -183,15 +191,19 @@ def test_a_launch_that_a_device_refuses_retires_nothing(machine):
     assert set(x) == {2} and not machine.retired and list(map(devices, tasks)) == [{"cpu0"}, {"gpu0"}]
 
 
-def test_too_many_launches_to_make_again_fail_clearly(rt, monkeypatch):
-    monkeypatch.setattr(routing, "TINY_S", 60)
-    monkeypatch.setattr(journal, "MOST_ENTRIES", 5)
-    with Runtime("baseline", standin_gpu=rt.devices[0].standin) as fresh:
-        add = fresh.kernel(SOURCE, "add")
-        add(N, None, x := fresh.array(ints()), 1, partition=10).result()
-        Fault(monkeypatch, fresh.hardware[0], "dies in a kernel", after=50)
-        for _ in range(60):
+@pytest.mark.parametrize("remembered", [10_000, 5])
+def test_a_dead_devices_launches_are_made_again_unless_there_are_too_many(rt, monkeypatch, remembered):
+    monkeypatch.setattr(log, "MOST_UNCOMMITTED", remembered)
+    monkeypatch.setattr(upkeep, "_TICK_S", 60)  # a pause would count as a wait
+    with Runtime(by_class(10**6), standin_gpu=rt.devices[0].standin) as fresh:
+        add, x = fresh.kernel(SOURCE, "add"), fresh.array(ints())
+        add(N, None, fresh.array(ints()), 1, partition=10).result()
+        Fault(monkeypatch, fresh.hardware[0], "dies in a kernel", after=2500)
+        for _ in range(2600):
             add(N, None, x, 1, partition=10)
+        if remembered > 2600:
+            assert set(x.numpy()) == {2600}
+            return
         with pytest.raises(DataLost, match="gpu0 failed"):
             x.numpy()
         with contextlib.suppress(DataLost):

@@ -8,12 +8,17 @@ import numpy as np
 import pytest
 
 from runtime import InputError, RunError, Runtime
-from runtime.api import routing
+from runtime.execute.log import Log
 from runtime.memory import inputs
-from schedulers import WakeAt
+from schedulers import WakeAt, whole
 from tests import generate
 from tests.gating import KERNELS, gated, ints, mapped, on_the_gpu
 from tests.test_residence_property import NAMES, SOURCE, Capricious, N, expect
+
+
+def on_any(view):
+    return whole(view.urgent[0], view.devices[0])
+
 
 VIEWS = {  # each gives what the user refills, and what makes the argument of that
     "ravel": lambda _: (ints(32, 32), np.ravel),
@@ -116,15 +121,15 @@ def test_an_array_that_stands_for_all_of_its_memory_is_locked(make):
 
 
 @pytest.mark.parametrize(("size", "part"), [(N, slice(7, 8)), (1 << 20, slice(None))])
-@pytest.mark.parametrize("select", ["eft", "dynamic"])
+@pytest.mark.parametrize("select", ["eft", on_any])
 def test_a_refill_through_an_older_view_fails_the_task(select, size, part, monkeypatch):
-    for name in ("TINY_S", "_LONGEST_S"):
-        monkeypatch.setattr(routing, name, 60)
     with Runtime(select) as rt:
         copy, frame, out = rt.kernel(KERNELS, "copy"), ints(size), rt.zeros(N, np.int32)
         older, other = frame[:], rt.zeros(N, np.int32)
         copy(N, None, frame, out).result()
-        with rt.launcher.common.lock:  # which keeps it from ending
+        with monkeypatch.context() as patch:  # nothing sees it end before the wait
+            patch.setattr(Log, "poll", lambda *_: None)
+            patch.setattr(Log, "watch", lambda *_, **__: None)
             unrelated = copy(N, None, ints(value=5), other)
             task = copy(N, None, frame, out)
             older[part] = 1
@@ -190,9 +195,8 @@ def runtimes():
 
 
 @pytest.mark.parametrize("seed", range(8 * generate.ROUNDS))
-def test_random_programs_that_refill_without_waiting(runtimes, seed, tmp_path, monkeypatch):
+def test_random_programs_that_refill_without_waiting(runtimes, seed, tmp_path, both_ways):
     """Whatever is copied out must be as if each call had ended before it returned."""
-    monkeypatch.setattr(routing, "TINY_S", 60)
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     file = np.memmap(tmp_path / "f", np.uint32, "w+", shape=N)
     homes = [

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from runtime import InputError, Pipeline, RunError
-from runtime.api.bound_job import fill
 from runtime.job import load_job
+from runtime.jobrun.bound_job import fill
 from tests import references
 from tests.conftest import ROOT
 from tests.gating import gated

@@ -9,9 +9,9 @@ from contextlib import chdir
 import pytest
 
 from runtime import Runtime
-from runtime.api.bound_job import BoundJob
 from runtime.cli import main
 from runtime.job import load_job
+from runtime.jobrun.bound_job import BoundJob
 from runtime.measure.noise import is_faster
 from tests.conftest import ROOT
 
@@ -148,8 +148,8 @@ def test_every_bundled_count_is_near_the_analysis(path):
     with Runtime() as rt:
         bound = BoundJob(rt, load_job(path))
         for _, step in bound.samples:
-            request = bound.request(step, bound.arrays)
+            request = bound.checked(step, bound.arrays)
             assert step.flops is not None
-            if (each := request.launch.layout.footprint.flops) is not None:
+            if (each := request.shape.layout.footprint.flops) is not None:
                 least = 0.15 if step.name in ("mandelbrot", "block_sum", "softmax", "covariance", "max_pool") else 0.9
                 assert least * each <= step.flops / request.shape.items <= 1.01 * each, step.name

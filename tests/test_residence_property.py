@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from runtime import Runtime
-from runtime.plan import stages
 from schedulers import Placement, able, whole
 from tests import generate
+from tests.checking import as_if_large
 
 SIDE = 32
 N = SIDE * SIDE
@@ -64,7 +64,7 @@ NAMES = [line[7:].partition(")")[0] for line in SOURCE.splitlines() if line.star
 
 
 class Capricious:
-    """Queues ahead where it may, and otherwise places whole or cuts at random."""
+    """Queues ahead where it may, and otherwise places whole or cuts at random. Some of that it lets stand."""
 
     def __init__(self):
         self.random = random.Random(0)
@@ -74,10 +74,11 @@ class Capricious:
             devices = [behind] if (behind := view.behind(task)) else able(view, task)
             if behind and self.random.random() < 0.2:
                 continue
+            reuse = self.random.choice([0, 0, 1, 5, 20])
             if self.random.random() < 0.5:
-                return whole(task, self.random.choice(devices))
+                return whole(task, self.random.choice(devices), reuse)
             cuts = sorted({0, task.groups, *(self.random.randint(0, task.groups) for _ in range(3))})
-            return [Placement(task, start, stop, self.random.choice(devices)) for start, stop in pairwise(cuts)]
+            return [Placement(task, start, stop, self.random.choice(devices), reuse) for start, stop in pairwise(cuts)]
         return []
 
 
@@ -91,13 +92,9 @@ def runtime(request):
 
 
 @pytest.mark.parametrize("seed", range(6 * generate.ROUNDS))
-def test_every_array_ends_as_in_numpy(runtime, seed, monkeypatch):
+def test_every_array_ends_as_in_numpy(runtime, seed, monkeypatch, both_ways):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
-    if seed % 2:  # as for large arrays: in pieces, through the staging slots
-        monkeypatch.setattr(stages, "LEAST_PIECE_BYTES", 512)
-        monkeypatch.setattr(stages, "_LEAST_PIECE_ITEMS", 16)
-        monkeypatch.setattr("runtime.devices.transfers.DIRECT_BYTES", 256)
-    stages.plan_stages.cache_clear()
+    as_if_large(monkeypatch, seed % 2)
     plain = [numbers.integers(0, 2**32, size, np.uint32) for size in (N, N, 2 * N)]
     twins = [each.copy() for each in plain]
     arrays = [*plain[:2], runtime.array(plain[0]), runtime.array(plain[1]), runtime.zeros(N, np.uint32)]

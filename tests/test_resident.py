@@ -1,4 +1,4 @@
-"""Arrays that stay on the devices, direct launches, and replay."""
+"""Arrays that stay on the devices, repeated launches, and replay."""
 
 import gc
 import signal
@@ -12,9 +12,7 @@ import numpy as np
 import pytest
 
 from runtime import InputError, Runtime
-from runtime.api import routing
-from runtime.api.sweeps import Sweep
-from runtime.api.task import DirectTask
+from runtime.check.sweeps import Sweep
 from runtime.measure.costs import LaunchTiming, MeasuredLink
 from schedulers import WakeAt, spread
 from tests.conftest import ROOT
@@ -33,10 +31,8 @@ def eft(rt):
 
 
 @pytest.fixture(params=["cpu", "gpu"])
-def add(eft, request, monkeypatch):
-    """A kernel that has been timed, so that its launches go directly, however slow the machine."""
-    monkeypatch.setattr(routing, "_LONGEST_S", 60)
-    monkeypatch.setattr(routing, "TINY_S", 60)
+def add(eft, request):
+    """A kernel that has been timed, so that its placement stands for its repeats."""
     kernel = eft.kernel(SOURCE, "add")
 
     def launch(a, b, by=1):
@@ -57,7 +53,7 @@ def moved(records):
 
 def test_intermediates_never_visit_the_host(tandem):
     options = ["--devices", "gpu", "--standin-gpu", "--set", "tokens=32", "--set", "width=16", "--json", "--verify"]
-    for _ in range(2):  # through the engine, then directly
+    for _ in range(2):  # with no timings, then with some
         rows = tandem("run", "example:attention", *options, "--devices", "gpu0").json["history"]
         assert [sum(row[key] for row in rows) for key in ("bytes_in", "bytes_out")] == [
             4 * (32 + 4 * 64) * 64,
@@ -107,7 +103,7 @@ def test_an_array_is_a_copy_both_ways(eft, add):
 def test_a_chain_on_a_numpy_array_copies_it_once(eft, add):
     array = ints()
     tasks = [add(array, array, by) for by in range(200)]
-    assert isinstance(tasks[-1], DirectTask) and isinstance(tasks[-1], Future)
+    assert isinstance(tasks[-1], Future)
     eft.wait()
     assert set(array) == {sum(range(200))} and array.flags.writeable and all(task.done() for task in tasks)
     records = [record for task in tasks for record in task.history]
@@ -149,7 +145,7 @@ def test_scalars_that_are_equal_but_not_the_same(eft, add):
         [add(array.view(np.int32), array.view(np.int32), by) for by in (1, 1, 1.0)]
 
 
-def test_direct_tasks_end_by_themselves_and_work_as_futures(add):
+def test_tasks_end_by_themselves_and_work_as_futures(add):
     a, told = ints(), threading.Event()
     add(a, a).add_done_callback(lambda task: told.set())
     assert told.wait(30) and set(a) == {1}
@@ -162,11 +158,11 @@ def test_direct_tasks_end_by_themselves_and_work_as_futures(add):
     assert set(a) == {6}
 
 
-def test_a_sweep_whose_stream_closes_meanwhile(eft, add, monkeypatch):
-    """As another thread may close it, after the launch has been looked up."""
+def test_a_sweep_whose_plan_is_given_up_meanwhile(eft, add, monkeypatch):
+    """As another thread may do, after the launch has been looked up."""
     source = "__kernel void k(__global int *x, int row) { x[row * 8 + get_global_id(0)] += 1; }"
     kernel, x, real = eft.kernel(source, "k"), np.zeros(800, np.int32), Sweep.is_clear
-    monkeypatch.setattr(Sweep, "is_clear", lambda *args: real(*args) and not eft.launcher.leave())
+    monkeypatch.setattr(Sweep, "is_clear", lambda *args: real(*args) and not eft.session.tidy_up())
     for row in range(100):
         kernel(8, None, x, row)
     eft.wait()
@@ -179,7 +175,7 @@ def test_an_index_sweep_is_right_and_is_stopped_at_the_edge(eft, add):
         for at in range(800):
             row(16, None, array, at, device=add.device)
     assert at == 700 and (array.numpy() == 1).all()
-    assert row._shape.cache_info().misses < 700
+    assert row.checker.shape.cache_info().misses < 70
 
 
 @pytest.mark.parametrize("select", ["eft", "dynamic"])
@@ -233,7 +229,7 @@ def test_a_long_lived_runtime_does_not_grow(select, monkeypatch):
             for _ in range(300):
                 add(1, None, ints(), array := rt.zeros(N, np.int32), 1, device="gpu0")
                 assert array.numpy()[0] == 1
-            rt.launcher.leave()
+            rt.session.tidy_up()
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
@@ -339,7 +335,8 @@ def test_a_result_is_home_though_a_later_task_writes_around_it():
 def test_a_faster_device_gets_a_chain_but_not_launches_that_each_pay_for_copies(monkeypatch):
     monkeypatch.setattr(LaunchTiming, "seconds", lambda self, device, *_: 200e-6 if device == "cpu0" else 20e-6)
     monkeypatch.setattr(LaunchTiming, "measured", lambda *_: True)
-    monkeypatch.setattr(MeasuredLink, "copy_s", lambda self, *_: 400e-6)
+    monkeypatch.setattr(MeasuredLink, "copy_s", lambda self, *_: 400e-6 * (self.place != "host"))
+    monkeypatch.setattr("runtime.execute.log._note_pace", lambda *_: None)  # the clock would give the lie to those
     with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
         add, array = rt.kernel(SOURCE, "add"), ints()
         for _ in range(300):

@@ -37,7 +37,7 @@ def scattering():
 
 
 @pytest.mark.parametrize("seed", range(3 * generate.ROUNDS))
-def test_any_split_gives_the_whole_result_bit_for_bit(scattering, seed):
+def test_any_split_gives_the_whole_result_bit_for_bit(scattering, seed, invariants):
     rt, selector = scattering
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     selector.random.seed(seed)
@@ -60,7 +60,7 @@ def test_any_split_gives_the_whole_result_bit_for_bit(scattering, seed):
 
 
 @pytest.mark.parametrize("seed", range(2 * generate.ROUNDS))
-def test_any_coarsening_and_local_size_gives_the_same(scattering, seed):
+def test_any_coarsening_and_local_size_gives_the_same(scattering, seed, invariants):
     rt, selector = scattering
     rng, numbers, tried = random.Random(seed), np.random.default_rng(seed), 0
     selector.random.seed(seed)
@@ -71,7 +71,7 @@ def test_any_coarsening_and_local_size_gives_the_same(scattering, seed):
         source, out = (numbers.integers(0, 2**32, n, np.uint32) for n in (math.prod(size), count * cells))
         order, data = numbers.permutation(count).astype(np.int32), numbers.integers(-20, 20, 8, np.int32)
         args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
-        if (shape := kernel.request(size, local, args, offset, None, None).shape).layout.tied:
+        if (shape := kernel.checker.check(size, local, args, offset, None, None).shape).layout.tied:
             continue
         for device in rt.devices:
             group = rng.choice([None, tuple(rng.choice([1, 2, 4, 6]) for _ in size)])

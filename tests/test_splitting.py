@@ -167,8 +167,8 @@ def test_commutative_atomics_split(rt, update):
 def test_what_cannot_be_split_runs_whole(rt, prefix, body, reason):
     source = f"{prefix}\n{SIGNATURE} {{ {ID} {body} }}"
     assert len(run(rt, source, [numbers(N), np.zeros(2 * N, np.int32), N])) == 1
-    request = rt.kernel(source, "k").request(N, 16, [numbers(N), numbers(2 * N), N], None, None, None)
-    assert reason in request.launch.layout.whole_reason
+    request = rt.kernel(source, "k").checker.check(N, 16, [numbers(N), numbers(2 * N), N], None, None, None)
+    assert reason in request.shape.layout.whole_reason
 
 
 @pytest.mark.parametrize("body", ["out[i] = out[i + 1];", "out[i] = 1; out[i + 1] = 2;"])
@@ -253,8 +253,8 @@ def test_a_triangle_and_its_mirror_image_need_no_merge(rt):
     body = "for (int j = i; j < n; j++) out[i * n + j] = out[j * n + i] = i + j;"
     layout = (
         rt.kernel(f"{SIGNATURE} {{ {ID} {body} }}", "k")
-        .request(64, None, [numbers(1), numbers(64, 64), 64], None, 5, None)
-        .launch.layout
+        .checker.check(64, None, [numbers(1), numbers(64, 64), 64], None, 5, None)
+        .shape.layout
     )
     assert not layout.must_merge(layout.chunk(0, layout.groups // 2), storage=1)
     run(rt, f"{SIGNATURE} {{ {ID} {body} }}", [numbers(1), numbers(64, 64), 64], (64,), None)

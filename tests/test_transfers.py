@@ -1,6 +1,6 @@
 """Boxes of bytes: their algebra, and copying them to a device and back."""
 
-from itertools import chain
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +9,11 @@ from hypothesis import strategies as st
 
 from runtime.access.boxes import Box, cover, disjoint, span, sweep, union
 from runtime.devices import transfers
+from runtime.devices.crew import Crew
+from runtime.devices.flight import Flight
+from runtime.devices.launching import wait_for
+from runtime.plan.commands import Allocate, Batch, Copy, Plan, Route
+from runtime.plan.moves import Mode
 
 steps = st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, 8, 12, 16, 48, 96, 100, 384]), st.integers(1, 5)), max_size=4)
 sweeps = st.tuples(st.integers(0, 400), st.integers(1, 12), steps)
@@ -55,33 +60,35 @@ def test_columns_of_a_matrix_are_disjoint():
     assert disjoint(Box(0, 40, ((100, 9),)), Box(40, 60, ((100, 9),)))
 
 
-@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize("route", Route)
 @given(box=boxes, first_byte=st.sampled_from([0, 128]))
-def test_a_box_reaches_the_device_and_comes_back(rt, staged, box, first_byte):
-    resources = rt.hardware[0].resources
+def test_a_box_reaches_the_device_and_comes_back(rt, route, box, first_byte):
     box = box.shifted(first_byte)
-    inside = sorted(members(box))
+    inside, everything = sorted(members(box)), span(first_byte, box.stop)
     source = np.random.default_rng(0).integers(1, 256, box.stop, np.uint8)
     expected = np.zeros_like(source)
     expected[inside] = source[inside]
-    buffer = resources.buffers.take(box.stop - first_byte)
+    device, lander = rt.hardware[0], Crew(1)
+    memory = {device.id: device.resources.buffers.take(box.stop - first_byte)}
 
     def copy(host, region, upload):
-        blocks = resources.staging.blocks(0, first_byte, host, (region,), staged)
-        resources.sender.announce(blocks if upload else [])
-        events = [resources.sender.send(resources.up, buffer, block) for block in blocks if upload]
-        reads, jobs = resources.receiver.receive(resources.down, {0: buffer}, [] if upload else blocks)
-        for waitable in chain(jobs, reads, *events):
-            waitable.wait()
+        slot, events = SimpleNamespace(host=host, memory=memory), []
+        copies = {"uploads" if upload else "downloads": (Copy(0, 0, first_byte, (region,), route),)}
+        batch = Batch(allocations=(Allocate(0, Mode.KEEP, everything, 0),), **copies)
+        plan = Plan((batch,), (), (), (), (), bounce_bytes=region.nbytes, blocks=route is Route.STAGED)
+        (flight := Flight(device, plan, None, [slot], 0, False)).issue((), None, events, [], lander.start)
+        wait_for(events)
+        flight.progress[0].wait()
+        flight.complete()
+        flight.release()
         return host
 
     with pytest.MonkeyPatch.context() as patch:
-        resources.staging.warm()
+        device.resources.staging.warm()
         patch.setattr(transfers, "SLOT_BYTES", 40)
-        everything = span(first_byte, box.stop)
         copy(np.zeros_like(source), everything, upload=True)
         copy(source, box, upload=True)
         np.testing.assert_array_equal(copy(np.zeros_like(source), everything, upload=False), expected)
         copy(source, everything, upload=True)
         np.testing.assert_array_equal(copy(np.zeros_like(source), box, upload=False), expected)
-    resources.buffers.give(buffer)
+    device.resources.buffers.give(memory[device.id])

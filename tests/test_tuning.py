@@ -159,8 +159,8 @@ COUNT = "__kernel void count(__global int *x) { x[get_global_id(1) * get_global_
 
 def plant(rt, source, size, best):
     """A result for each device, as if it had been found."""
-    request = rt.kernel(source, "count").request(size, None, [np.zeros(size, np.int32)], None, None, None)
-    operations = request.launch.layout.footprint.operations
+    request = rt.kernel(source, "count").checker.check(size, None, [np.zeros(size, np.int32)], None, None, None)
+    operations = request.shape.layout.footprint.operations
     for device in rt.hardware:
         key = request.shape.costs.key
         results.store(Result("count", key, device.model, device.driver, "x", size, operations, best, 1, 2, True))
@@ -177,7 +177,7 @@ def test_results_apply_to_nearby_sizes_and_to_chunks(best, select):
             x = np.zeros(size, np.int32)
             for _ in range(3):
                 count(size, None, x, partition=4).result()
-            settings = count.request(size, None, [x], None, None, None).shape.tuning.settings
+            settings = count.checker.check(size, None, [x], None, None, None).shape.tuning.settings
             usable = size[0] > 16 and best.local in [(16, 8), (32, 2)]
             assert (x == 3).all() and set(settings.values()) == {best.setting if usable else Setting()}
 
@@ -196,7 +196,9 @@ def test_no_result_or_hint_regroups_a_kernel_that_could_tell(body):
     with Runtime() as rt:
         count, x = rt.kernel(source, "count", coarsen=2), np.zeros(64, np.int32)
         count((64,), (4,), x).result()
-        assert set(count.request((64,), (4,), [x], None, None, None).shape.tuning.settings.values()) == {Setting()}
+        assert set(count.checker.check((64,), (4,), [x], None, None, None).shape.tuning.settings.values()) == {
+            Setting()
+        }
     assert (x == 4).all()
 
 

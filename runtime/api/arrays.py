@@ -1,48 +1,42 @@
 """Arrays that stay on the devices between kernels."""
 
-import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runtime.errors import InputError
+from runtime.execute.session import Session
+from runtime.memory.buffers import Resident
 from runtime.memory.flags import is_writeable
 from runtime.memory.locks import Use, write_locks
 from runtime.memory.owners import as_principal
-from runtime.plan.memory import aligned_zeros, as_bytes, owner_of
+from runtime.plan.memory import aligned_zeros
 
-if TYPE_CHECKING:
-    from runtime.api.launcher import Launcher
+_WORTH_ALIGNING = 1 << 14  # bytes
 
 
-class Array:
+class Array(Resident):
     """Made by `Runtime.array` and `Runtime.zeros`."""
 
-    def __init__(self, launcher: "Launcher", backing: NDArray[Any], blank: bool) -> None:
-        """`backing` is its home, which nothing else may touch."""
-        self.launcher, self.backing = launcher, backing
+    def __init__(self, session: Session, backing: NDArray[Any], blank: bool) -> None:
+        super().__init__(backing, blank, session.buffers)
+        self._session = session
         self.shape, self.dtype, self.size, self.nbytes = backing.shape, backing.dtype, backing.size, backing.nbytes
-        with launcher.common.lock:
-            self.datum = datum = launcher.lasting_datum(backing)
-            datum.lasting, datum.homeward, datum.blank, datum.pinned = True, False, blank, False
-        launcher.common.conclude_due()
-        self.discard = weakref.finalize(self, launcher.common.registry.dead.append, self.datum)
-        self.discard.atexit = False
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """A copy of the contents, once the tasks that write them, and those that use `out`, are done."""
         if out is None:
-            out = as_principal(aligned_zeros(self.shape, self.dtype))
-        elif not (isinstance(out, np.ndarray) and (out.shape, out.dtype) == (self.shape, self.dtype)):
+            small = self.nbytes < _WORTH_ALIGNING
+            new = np.empty(self.shape, self.dtype) if small else as_principal(aligned_zeros(self.shape, self.dtype))
+            self._session.read(self.buffer, new, is_users=False)
+            return new
+        if not (isinstance(out, np.ndarray) and (out.shape, out.dtype) == (self.shape, self.dtype)):
             raise InputError(f"out must be a NumPy array of {self.dtype} and shape {self.shape}")
-        elif not (out.flags.c_contiguous and is_writeable(out)):
+        if not (out.flags.c_contiguous and is_writeable(out)):
             raise InputError("out must be C-contiguous and writeable")
-        else:
-            write_locks.wait_for_turn([Use(out, False, True)])
-            write_locks.unlock_if_idle(out)
-        with self.launcher.at_rest(self.datum):
-            self.datum.copy_to(as_bytes(out), owner_of(out))
+        write_locks.wait_for_turn([Use(out, False, True)])
+        self._session.read(self.buffer, out, is_users=True)
         return out
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -14,22 +14,19 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import schedulers
 from runtime import cache
 from runtime.access.source import Flattened, load_source
-from runtime.api import selectors
-from runtime.api.admission import Policy
 from runtime.api.arrays import Array
-from runtime.api.common import Common
-from runtime.api.deadlines import submit_request, within
-from runtime.api.kernel import Call, Kernel
-from runtime.api.launcher import Launcher
-from runtime.api.lifetime import GRACE_S
+from runtime.api.calls import Call, submit_request, within
+from runtime.api.kernel import Kernel
 from runtime.api.recording import Recording
-from runtime.api.registry import Registry
 from runtime.api.task import Task
 from runtime.devices.choice import choose
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.engine.engine import Engine
 from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
+from runtime.execute import selectors
+from runtime.execute.lifetime import GRACE_S, sessions
+from runtime.execute.session import Session
 from runtime.host import require_memory
 from runtime.measure.costs import CostModel
 from runtime.memory.inputs import wait_to_read
@@ -68,13 +65,11 @@ class Runtime:
         self.devices = tuple(device.info for device in self.hardware)
         timings = None if reproducible else cache.folder() / "costs.sqlite"
         costs = CostModel({device.id: device.hardware for device in self.hardware}, timings)
-        policy: Policy = "by deadline" if lanes else "unknown"
-        if isinstance(select, str) and not reproducible:
-            policy = "earliest" if select == "eft" else "by class" if select in selectors.SEEDS else policy
         engine = Engine(self.devices, costs.links, selector, self.selector, reproducible)
         library = Library(self.hardware, shipped, learns=tuning is not False and not reproducible)
-        self._common = Common(Registry(self.hardware, not reproducible), costs, library)
-        self.launcher = Launcher(self.hardware, engine, self._common, policy)
+        goes_by = selectors.goes_by(selector) if lanes or not reproducible else None
+        self.session = Session(self.hardware, engine, costs, library, goes_by)
+        sessions.add(self.session)
         self._kernels: dict[tuple[object, ...], Kernel] = {}
 
     def kernel(
@@ -87,11 +82,11 @@ class Runtime:
         coarsen: int | Mapping[str, int] | None = None,
     ) -> Kernel:
         """The kernel `name` of a source text, or of a file if `source` is a Path."""
-        self.launcher.check_open()
+        self.session.check_open()
         loaded, factors = load_source(source, defines, options), coarsening(coarsen)
         kernel = self._kernels.get(key := (loaded, name, *sorted(factors.items())))
         if not kernel or kernel.source != loaded:
-            kernel = self._kernels[key] = Kernel(loaded, name, self.launcher, factors)
+            kernel = self._kernels[key] = Kernel(loaded, name, self.session, factors)
         return kernel
 
     def array(self, initial: ArrayLike, dtype: DTypeLike | None = None) -> Array:
@@ -101,12 +96,12 @@ class Runtime:
         template = self._template(source.shape, source.dtype.newbyteorder("="))
         backing = aligned_zeros(template.shape, template.dtype)
         copy_bytes(as_bytes(backing), as_bytes(np.ascontiguousarray(source, template.dtype)))
-        return Array(self.launcher, backing, blank=False)
+        return Array(self.session, backing, blank=False)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Like `array`, but there is nothing to copy or upload."""
         template = self._template(shape, dtype)
-        return Array(self.launcher, aligned_zeros(template.shape, template.dtype), blank=True)
+        return Array(self.session, aligned_zeros(template.shape, template.dtype), blank=True)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """An uninitialised NumPy array that moves to and from the first GPU at the bus's full speed."""
@@ -120,17 +115,16 @@ class Runtime:
 
     def submit(self, *calls: Call, deadline: float) -> Task:
         """One request: launches from `kernel.bind`, in order, which should all end within `deadline` seconds."""
-        return submit_request(self.launcher, calls, within(deadline))
+        return submit_request(self.session, calls, within(deadline))
 
     def record(self) -> Recording:
         """Inside its `with`, this thread's launches run as usual and are also recorded."""
-        return Recording(self.launcher)
+        return Recording(self.session)
 
     @property
     def history(self) -> list[ChunkRecord]:
         """The latest chunks, in the order in which they ended."""
-        with self._common.lock:
-            return self._common.history.latest()
+        return self.session.history()
 
     @property
     def retired(self) -> dict[str, str]:
@@ -139,19 +133,19 @@ class Runtime:
 
     def wait(self) -> None:
         """Wait for every task. Raises the first failure that no `result()` has raised."""
-        self.launcher.drain()
-        self._common.failures.raise_first()
+        self.session.drain()
+        self.session.failures.raise_first()
 
     def close(self) -> None:
         """Wait for every task and release the devices."""
         try:
-            if not self.launcher.forked:
-                self.launcher.drain()
+            if not self.session.forked:
+                self.session.drain()
         except BaseException:
-            self.launcher.close(GRACE_S)
+            self.session.close(GRACE_S)
             raise
-        self.launcher.close()
-        self._common.failures.raise_first()
+        self.session.close()
+        self.session.failures.raise_first()
 
     def __enter__(self) -> Self:
         return self
@@ -162,10 +156,10 @@ class Runtime:
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
         else:
-            self.launcher.close(math.inf if isinstance(error, Exception) else GRACE_S)
+            self.session.close(math.inf if isinstance(error, Exception) else GRACE_S)
 
     def _template(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-        self.launcher.check_open()
+        self.session.check_open()
         try:
             template = np.broadcast_to(np.empty((), dtype), shape)
         except (TypeError, ValueError) as error:

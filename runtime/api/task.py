@@ -5,21 +5,16 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runtime.engine.history import ChunkRecord
 from runtime.errors import Dropped
-from runtime.memory.failures import Failures
-
-if TYPE_CHECKING:
-    from runtime.api.blocks import Block
+from runtime.execute.lifetime import waiting_callbacks
+from runtime.execute.rows import rows_of
+from runtime.execute.session import Session
+from runtime.execute.tickets import Started, failure_of
 
 _callbacks = ThreadPoolExecutor(1, "tandem-callbacks")
-_waiting_callbacks: set[object] = set()  # that have been added and have not ended
-
-
-def callbacks_remain() -> bool:
-    return bool(_waiting_callbacks)
 
 
 class _Condition(threading.Condition):
@@ -30,45 +25,64 @@ class _Condition(threading.Condition):
 
 
 class Task(Future[None]):
-    """One launch. `result()` returns when its arrays hold the result, and raises if it failed."""
+    """One launch. `result()` returns when its arrays hold the result, and raises if it failed.
 
-    deadline_s = math.inf  # these two on the clock of `time.perf_counter`
-    ended_s = -math.inf
+    Making a Future costs as much as a launch. So this becomes one only once it is used as one.
+    """
 
-    def __init__(self, id: int, failures: Failures) -> None:
-        super().__init__()
-        self._condition = _Condition()
-        self.set_running_or_notify_cancel()  # it cannot be cancelled
-        self.id, self._failures = id, failures
-        self.records: list[ChunkRecord] = []
+    deadline_s = math.inf  # on the clock of `time.perf_counter`
+
+    def __init__(self, session: Session, started: Started) -> None:
+        self._session, self._started = session, started
+
+    @property
+    def id(self) -> int:
+        return self._started.id
 
     @property
     def history(self) -> Sequence[ChunkRecord]:
-        return self.records
+        return rows_of(self._started.tree())
+
+    @property
+    def ended_s(self) -> float:
+        periods = [each.period for each in (self._started, *self._started.tree())]
+        return max([period.end_s for period in periods if period], default=-math.inf)
 
     @property
     def missed(self) -> bool:
         """Waits for it. Whether it was dropped, or had a deadline and failed or ended late."""
         if isinstance(error := self.exception(), Dropped):
-            self._failures.forget(error)
+            self._session.failures.forget(error)
             return True
         return self.deadline_s < math.inf and (bool(error) or self.ended_s > self.deadline_s)
 
+    def done(self) -> bool:
+        session = self._session
+        return session.forked or session.locked(session.upkeep.is_done, self._started)
+
+    def running(self) -> bool:
+        return not self.done()
+
+    def cancel(self) -> bool:
+        return False
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if error := super().exception(timeout):
-            self._failures.shown(error)
+        if timeout is not None and not self.done():
+            super().exception(timeout)
+        if error := self._session.finish(self._started):
+            self._session.failures.shown(error)
         return error
 
     def result(self, timeout: float | None = None) -> None:
-        if error := self.exception(timeout):
-            self._failures.raise_seen(error)
+        if error := self._session.finish(self._started) if timeout is None else self.exception(timeout):
+            self._session.failures.raise_seen(error)
 
     def wait(self) -> None:
         self.result()
 
     def join(self) -> None:
         """Whatever becomes of it."""
-        super().exception()
+        self._session.finish(self._started)
 
     def add_done_callback(self, fn: Callable[[Future[None]], object]) -> None:
         """It runs in a thread that no task depends on, so it may launch and wait."""
@@ -78,7 +92,7 @@ class Task(Future[None]):
             try:
                 fn(task)
             finally:
-                _waiting_callbacks.discard(token)
+                waiting_callbacks.discard(token)
 
         def call(task: Future[None]) -> None:
             if adding and threading.get_ident() == caller:
@@ -87,54 +101,28 @@ class Task(Future[None]):
                 _callbacks.submit(Future.add_done_callback, task, run)
 
         adding = True
-        _waiting_callbacks.add(token := object())
+        waiting_callbacks.add(token := object())
         super().add_done_callback(call)
         adding = False
 
-    def conclude(self, error: BaseException | None) -> None:
-        if error:
-            self.set_exception(error)
-        else:
-            self.set_result(None)
-
-
-_waking = threading.RLock()
-
-
-class DirectTask(Task):
-    """Making a Future costs nearly as much as a launch. So this becomes one only once it is used as one."""
-
-    _awake = False
-
-    def __init__(self, id: int, block: "Block") -> None:
-        self.id, self._block = id, block
-
-    @property
-    def history(self) -> Sequence[ChunkRecord]:
-        block, index = self._block, self.id - self._block.first_id
-        if self.id in block.episode.redone:
-            return block.episode.redone[self.id][0]
-        return [block.record(index)] if block.end_s and index < len(block.rows) else []
-
-    def done(self) -> bool:
-        return self._block.episode.poll()
-
-    def join(self) -> None:
-        self._block.episode.finish()
-
-    def result(self, timeout: float | None = None) -> None:
-        episode = self._block.episode
-        if timeout is None:
-            episode.finish()
-        elif not episode.done:
-            self.exception(timeout)
-        if (episode.error or episode.redone) and (error := episode.error_of(self.id)):
-            episode.failures.raise_seen(error)
-
     def __getattr__(self, name: str) -> Any:
-        with _waking:
-            if not self._awake:
-                self._awake = True
-                Task.__init__(self, self.id, self._block.episode.failures)
-                self._block.episode.notify(self)
+        """It is wanted as a Future. It takes the state of a new one, in one step."""
+        if "_condition" not in self.__dict__:
+            (future := Future[None]()).set_running_or_notify_cancel()
+            future._condition = _Condition()
+            if done := self.done():
+                _conclude(future, self._started)
+            self._session.locked(self._become, future, done)
         return object.__getattribute__(self, name)
+
+    def _become(self, future: Future[None], done: bool) -> None:
+        if "_condition" not in self.__dict__:
+            if not done:
+                self._session.upkeep.futures.append((self._started, lambda: _conclude(self, self._started)))
+                self._session.log.poke()
+            self.__dict__.update(future.__dict__)
+
+
+def _conclude(future: Future[None], started: Started) -> None:
+    if not Future.done(future):
+        future.set_exception(error) if (error := failure_of(started)) else future.set_result(None)

@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from runtime.api.runtime import Runtime
-    from runtime.api.starter import starting_job
+    from runtime.jobrun.starter import starting_job
 
     if not args.source.is_file():
         raise InputError(f"there is no file {args.source}")

@@ -13,8 +13,8 @@ from runtime.cli.examples import job_path
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from runtime.api.setup import Setup
     from runtime.job.model import Job
+    from runtime.jobrun.setup import Setup
 
 
 def add_run_options(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
@@ -36,7 +36,7 @@ def add_tuning_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_setup(args: argparse.Namespace) -> "Setup":
-    from runtime.api.setup import Setup
+    from runtime.jobrun.setup import Setup
 
     options = {name: getattr(args, name) for name in ("devices", "standin_gpu", "memory_cap", "tuning") if name in args}
     return Setup(job_path(args.job), dict(args.set), tuple(args.source_path), args.seed, options)

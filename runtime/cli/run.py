@@ -67,9 +67,9 @@ def execute(args: argparse.Namespace) -> int:
             from runtime.devices.loading import begin_loading
 
             begin_loading()
-        import runtime.api.jobs  # noqa: F401
-        from runtime.api.selectors import DEFAULT
-        from runtime.api.setup import sweep_points
+        import runtime.jobrun.jobs  # noqa: F401
+        from runtime.execute.selectors import DEFAULT
+        from runtime.jobrun.setup import sweep_points
         from runtime.report import dumps
 
     setup, swept = options.read_setup(args), sweep_points((name, options.listed(text)) for name, text in args.sweep)
@@ -104,10 +104,10 @@ def _is_measured(args: argparse.Namespace) -> bool:
 
 
 def _here(args: argparse.Namespace, points: list[_Point], chosen: dict[str, Any], start_s: float, stdout: int) -> "Run":
-    from runtime.api.bound_job import BoundJob
-    from runtime.api.jobs import JobResult, run_job
     from runtime.api.runtime import Runtime
     from runtime.cli.progress import show_progress
+    from runtime.jobrun.bound_job import BoundJob
+    from runtime.jobrun.jobs import JobResult, run_job
     from runtime.report.summary import summarise
 
     runs: list[Run] = []
@@ -189,7 +189,7 @@ def _importing() -> Iterator[None]:
 
     A long job makes many objects too, and little garbage.
     """
-    if "runtime.api.jobs" in sys.modules or not gc.isenabled():
+    if "runtime.jobrun.jobs" in sys.modules or not gc.isenabled():
         yield
         return
     gc.disable()

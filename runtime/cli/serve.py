@@ -12,7 +12,7 @@ from runtime.errors import InputError
 from runtime.files import replacing, to_json
 
 if TYPE_CHECKING:
-    from runtime.api.setup import Setup
+    from runtime.jobrun.setup import Setup
     from runtime.serve.comparison import Sizing
 
 _POLICIES = ("fcfs", "sjf", "edf", "headroom")

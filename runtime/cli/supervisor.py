@@ -119,9 +119,9 @@ def _await_order(orders: int, answer: int, timeout_s: float | None) -> None:
         (number,) = os.read(orders, 1)  # there is none if the parent has been killed
         time.sleep(_SETTLING_S)
         running = [name for witness in witnesses for name in witness()]
-        if lifetime := sys.modules.get("runtime.api.lifetime"):
+        if lifetime := sys.modules.get("runtime.execute.lifetime"):
             with contextlib.suppress(Exception):
-                running += [name for launcher in lifetime.launchers for name in launcher.salvage()]
+                running += [name for session in lifetime.sessions for name in lifetime.salvage(session)]
         message = _tell(_cause(number, timeout_s), running)
         os.write(answer, b".")
         for speak in last_words:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runtime.api import selectors
-from runtime.api.bound_job import Arrays
 from runtime.api.runtime import Runtime
-from runtime.api.setup import Setup, sweep_points
 from runtime.errors import InputError, RunError
+from runtime.execute import selectors
 from runtime.job.model import Fill, Job
+from runtime.jobrun.bound_job import Arrays
+from runtime.jobrun.setup import Setup, sweep_points
 from runtime.memory.inputs import wait_to_read
 from runtime.report.dumps import Run
 from runtime.tune import results

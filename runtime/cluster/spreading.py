@@ -15,7 +15,6 @@ import distributed
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.api.bound_job import Arrays
 from runtime.cluster import worker
 from runtime.cluster.parts import Part, Survey, cut, with_sources
 from runtime.cluster.worker import Done, Wishes
@@ -23,6 +22,7 @@ from runtime.errors import RunError
 from runtime.job.data import open_npy
 from runtime.job.loops import job_samples
 from runtime.job.model import Fill, Job
+from runtime.jobrun.bound_job import Arrays
 from runtime.report.dumps import PartRow, Run
 from runtime.report.merging import merge
 

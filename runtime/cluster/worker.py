@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
-from runtime.api.bound_job import Arrays, BoundJob
-from runtime.api.jobs import run_job
 from runtime.api.runtime import Runtime
 from runtime.cluster.parts import Part, Survey
 from runtime.errors import RunError, TandemError, located
 from runtime.job.loops import saved_buffers, swaps
 from runtime.job.model import Fill, Job
+from runtime.jobrun.bound_job import Arrays, BoundJob
+from runtime.jobrun.jobs import run_job
 from runtime.report.dumps import Run
 from runtime.report.summary import summarise
 
@@ -48,7 +48,7 @@ def _runtime(options: bytes) -> Iterator[Runtime]:
         try:
             if options not in _kept:
                 while _kept:
-                    _kept.popitem()[1].launcher.close()
+                    _kept.popitem()[1].session.close()
                 given = pickle.loads(options)
                 _kept[options] = Runtime(
                     **given | {"devices": given.get("devices") or os.environ.get("TANDEM_DEVICES")}
@@ -56,8 +56,8 @@ def _runtime(options: bytes) -> Iterator[Runtime]:
             yield _kept[options]
         except TandemError as error:
             for rt in _kept.values():  # the rest of a failed part must not fail the next
-                rt.launcher.drain()
-                rt.launcher.common.failures.clear()
+                rt.session.drain()
+                rt.session.failures.clear()
             raise type(error)(str(error)) from None  # a driver's error, as its cause, would not survive the journey
 
 

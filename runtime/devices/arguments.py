@@ -1,31 +1,31 @@
 """A launch's arguments as OpenCL objects, images and samplers included."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime.access.summary import Param
-from runtime.plan.launch import Launch, LocalMemory, Sampler, image_shape
+from runtime.plan.arguments import LocalMemory, Sampler, image_shape
+from runtime.plan.layout import Layout
 
 
-def kernel_arguments(context: cl.Context, launch: Launch, buffers: dict[int, cl.Buffer]) -> list[Any]:
-    """`buffers` are by storage."""
-    args: list[Any] = list(launch.args)
-    for binding in launch.layout.bindings.values():
-        args[binding.param] = buffers[binding.storage]
-    for index, array in launch.images.items():
-        args[index] = _make_image(context, launch.layout.summary.params[index], array)
-    for index, arg in enumerate(args):
-        if type(arg) is LocalMemory:
-            args[index] = cl.LocalMemory(arg.size)
-        elif type(arg) is Sampler:
-            args[index] = _make_sampler(context, arg)
-    return args
+def kernel_arguments(context: cl.Context, layout: Layout, args: Sequence[Any], memory: Mapping[int, Any]) -> list[Any]:
+    """`memory` has the buffers and the images, by slot."""
+    values = list(args)
+    for param, binding in layout.bindings.items():
+        values[param] = memory[binding.storage]
+    for slot, param in enumerate(layout.images, len(layout.storages)):
+        values[param] = memory[slot]
+    for param in layout.specials:
+        arg = args[param]
+        values[param] = cl.LocalMemory(arg.size) if type(arg) is LocalMemory else _make_sampler(context, arg)
+    return values
 
 
-def _make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Image:
-    shape, channels = image_shape(param, array)
+def make_image(context: cl.Context, param: Param, array: NDArray[Any]) -> cl.Image:
+    shape, channels = image_shape(param, array.shape)
     if array.dtype.kind == "f":
         pixel = "FLOAT" if array.itemsize == 4 else "HALF_FLOAT"
     else:

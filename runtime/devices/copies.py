@@ -8,7 +8,6 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime.access.boxes import Box
-from runtime.plan.validity import Ranges
 
 Bytes = NDArray[np.uint8]
 
@@ -17,31 +16,25 @@ def enqueue(
     queue: cl.CommandQueue, buffer: cl.Buffer, box: Box, host: Bytes, host_box: Box, upload: bool
 ) -> list[cl.Event]:
     """The boxes have one shape. Keep the events until they are done: their destructor waits, holding the GIL."""
-    if box.steps and box.start + math.prod(box.steps[-1]) > buffer.size:
+    if not box.steps:
+        part = host[host_box.start : host_box.start + box.width]
+        if upload:
+            return [cl.enqueue_copy(queue, buffer, part, dst_offset=box.start, is_blocking=False)]
+        return [cl.enqueue_copy(queue, part, buffer, src_offset=box.start, is_blocking=False)]
+    if box.start + math.prod(box.steps[-1]) > buffer.size:
         # NVIDIA wants the gap after the last row or plane inside the buffer too.
         parts = zip(_without_last(box), _without_last(host_box), strict=True)
         return [event for part, host_part in parts for event in enqueue(queue, buffer, part, host, host_part, upload)]
-    where: dict[str, Any] = {"dst_offset" if upload else "src_offset": box.start}
-    if box.steps:
-        where = {
-            "buffer_origin": (box.start, 0, 0),
-            "host_origin": (0, 0, 0),
-            "region": (box.width, *(count for _, count in box.steps)),
-            "buffer_pitches": tuple(stride for stride, _ in box.steps),
-            "host_pitches": tuple(stride for stride, _ in host_box.steps),
-        }
+    where: dict[str, Any] = {
+        "buffer_origin": (box.start, 0, 0),
+        "host_origin": (0, 0, 0),
+        "region": (box.width, *(count for _, count in box.steps)),
+        "buffer_pitches": tuple(stride for stride, _ in box.steps),
+        "host_pitches": tuple(stride for stride, _ in host_box.steps),
+    }
     ends: tuple[Any, Any] = (buffer, host[host_box.start : host_box.stop])
     target, source = ends if upload else ends[::-1]
     return [cl.enqueue_copy(queue, target, source, is_blocking=False, **where)]
-
-
-def enqueue_ranges(
-    queue: cl.CommandQueue, buffer: cl.Buffer, host: Bytes, ranges: Ranges, upload: bool
-) -> list[cl.Event]:
-    """The same for gapless ranges at equal offsets, with less ado."""
-    if upload:
-        return [cl.enqueue_copy(queue, buffer, host[a:b], dst_offset=a, is_blocking=False) for a, b in ranges]
-    return [cl.enqueue_copy(queue, host[a:b], buffer, src_offset=a, is_blocking=False) for a, b in ranges]
 
 
 def _without_last(box: Box) -> tuple[Box, Box]:

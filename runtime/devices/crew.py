@@ -1,8 +1,11 @@
 """Threads that copy host memory, start launches or wait for them."""
 
+import _thread
 import threading
 import time
+import weakref
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 
@@ -42,24 +45,27 @@ class Crew:
     of the interpreter left in its caches, so each line of Python that it runs is slow, and holds the GIL.
     """
 
-    def __init__(self, size: int, name: str) -> None:
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._threads = [
-            threading.Thread(target=_serve, args=[self._jobs], name=f"tandem-{name}", daemon=True) for _ in range(size)
-        ]
-        for thread in self._threads:
-            thread.start()
+    def __init__(self, size: int) -> None:
+        """The threads start with the first job, and end with the crew."""
+        self._jobs, self._size, self._started = SimpleQueue[object](), size, list[int]()
+        self._end = weakref.ref(self, self._jobs.put)
 
     def start(self, work: Callable[[], object]) -> Job:
+        if len(started := self._started) < self._size:
+            # In one step and not by `threading`, so that no interrupt can come between starting and counting.
+            missing = [(self._jobs, self._end)] * (self._size - len(started))
+            started += map(partial(_thread.start_new_thread, _serve), missing)
         self._jobs.put(job := Job(work))
         return job
 
-    def __del__(self) -> None:
-        for _ in self._threads:
-            self._jobs.put(None)
+    def drain(self) -> None:
+        """Of a crew of one."""
+        if self._started:
+            self.start(bool).join()
 
 
-def _serve(jobs: "SimpleQueue[Job | None]") -> None:
-    while job := jobs.get():
+def _serve(jobs: "SimpleQueue[object]", end: object) -> None:
+    while isinstance(job := jobs.get(), Job):
         job.run()
         del job
+    jobs.put(end)

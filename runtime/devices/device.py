@@ -2,12 +2,9 @@
 
 import contextlib
 import copy
-import itertools
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
@@ -15,22 +12,19 @@ import schedulers
 from runtime import cache
 from runtime.access.source import Source
 from runtime.access.summary import Summary
-from runtime.devices.crew import Crew, Job
+from runtime.devices.bouncing import BouncePool
 from runtime.devices.discovery import Found
 from runtime.devices.health import Health
+from runtime.devices.launching import KernelQueue
 from runtime.devices.memory import BufferPool, wrap_host_memory
 from runtime.devices.pinning import PinnedMemory, locks_pages
 from runtime.devices.programs import Programs, added_options, identity
 from runtime.devices.signatures import read_signature
 from runtime.devices.transfers import Receiver, Sender, Staging
+from runtime.interrupts import Guard
 from runtime.measure.guess import Hardware
 from runtime.plan.calls import Traits
-from runtime.plan.launch import Launch
-from runtime.plan.moves import Limits
-
-if TYPE_CHECKING:
-    from runtime.devices.execute import Attempt
-    from runtime.devices.residence import Datum
+from runtime.plan.lower import Target
 
 GPU_QUEUES = 4  # pieces under way at once: going up, computing, coming down
 
@@ -38,70 +32,45 @@ GPU_QUEUES = 4  # pieces under way at once: going up, computing, coming down
 class Resources:
     """A context of the device's own, because a failed command may spoil its context."""
 
-    def __init__(self, device: "Device", handle: cl.Device, gpus: int, queues: int, first: "Resources | None") -> None:
-        """A lane shares the context of its device's `first`, since a GPU runs one context at a time."""
-        self.id, self.health = device.id, device.health
+    def __init__(self, device: "Device", handle: cl.Device, gpus: int, lanes: int, first: "Resources | None") -> None:
+        """A lane of a device shares the context of its `first`, since a GPU runs one context at a time."""
+        self.id = device.id
         self.context: cl.Context = first.context if first else cl.Context([handle])
-        # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
-        # So a part of the CPU runs one kernel at a time, and builds programs unlike any other part's.
         on_cpu = bool(handle.type & cl.device_type.CPU)
+        self.queues = [KernelQueue(self.context, handle) for _ in range(lanes)]
+        self.fetching = KernelQueue(self.context, handle)  # so that a fetch need not wait for later kernels
+        # For copies that overlap with kernels. Downloads that wait for one go `back`, and staged ones `down`.
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queues = [cl.CommandQueue(self.context, handle, profiling) for _ in range(1 if on_cpu else queues)]
-        self.untimed = [cl.CommandQueue(self.context, handle) for _ in self.queues]  # a launch costs half as much
-        # Downloads that wait for a kernel go `back`, so that they hold up no fetch in `down`.
         self.up, self.down, self.back = (cl.CommandQueue(self.context, handle, profiling) for _ in range(3))
-        self.landed: Job | None = None  # the lander's latest job
-        self.failed: list[Attempt] = []  # whose claims have yet to be taken back; no later one is trusted
-        self.landed_s = 0.0
-        self._turns = itertools.count()
+        # So that PoCL shares no program between parts of the CPU: see `Device.queue_count`.
         self.programs = Programs(self.context, handle, (f"-DTANDEM_ON_{self.id.replace('.', '_')}",) if on_cpu else ())
         self.buffers = BufferPool(self.context, device.memory_bytes, handle.max_mem_alloc_size)
-        self.kept: dict[Datum, None] = {}  # the arrays that it has copies of, longest unused first
         self.pinned: PinnedMemory = (
-            first.pinned if first else PinnedMemory(self.context, self.down, locks_pages(handle))
+            first.pinned
+            if first
+            else PinnedMemory(self.context, cl.CommandQueue(self.context, handle), locks_pages(handle))
         )
-        self.staging = Staging(self.pinned, max(1, gpus))
+        self.staging, self.bounces = Staging(self.pinned, max(1, gpus)), BouncePool(self.pinned)
         self.sender, self.receiver = Sender(self.staging), Receiver(self.staging)
         self.wrap = lru_cache(maxsize=64)(partial(wrap_host_memory, self.context))
 
-    def next_lane(self) -> int:
-        """The queues take turns."""
-        return next(self._turns) % len(self.queues)
-
-    @cached_property
-    def _lander(self) -> Crew:
-        """Waits for kernels and downloads, in order."""
-        return Crew(1, f"{self.id}-down")
-
-    def land(self, job: Callable[..., None], *args: object) -> Job:
-        self.landed = self._lander.start(partial(job, *args))
-        return self.landed
-
-    def drain(self) -> None:
-        if self.landed:
-            self.landed.join()
-
     def quiesce(self) -> None:
-        """After an error, wait until nothing touches the user's arrays or the buffers any more."""
-        _finish(self.up, *self.queues, *self.untimed, self.back)
+        """Wait until nothing touches the user's arrays or the buffers any more, whatever becomes of the commands."""
+        pairs = [queue for each in (*self.queues, self.fetching) for queue in each.pair]
+        for step in ("flush", "finish"):
+            for queue in (self.up, *pairs, self.back, self.down):
+                with contextlib.suppress(cl.Error):
+                    getattr(queue, step)()
         self.sender.reset()
-        self.finish_downloads()
-
-    def finish_downloads(self) -> None:
-        _finish(self.down)
         self.receiver.reset()
-
-
-def _finish(*queues: cl.CommandQueue) -> None:
-    for queue in queues:
-        with contextlib.suppress(cl.Error):
-            queue.finish()
 
 
 class Device:
     def __init__(self, id: str, found: Found, memory_cap: int | None, gpus: int) -> None:
         """`gpus` counts the machine's, stand-ins included."""
-        self._gpus, self._queues = gpus, GPU_QUEUES
+        self._gpus = gpus
+        # PoCL aborts if one program's kernel runs twice at once, with and without a global offset.
+        self.queue_count = 1 if found.handle.type & cl.device_type.CPU else GPU_QUEUES
         self._first: Device | None = None  # of the lanes that this is a later one of
         self._handle = handle = found.handle
         standin = found.kind == "gpu" and bool(handle.type & cl.device_type.CPU)
@@ -128,17 +97,16 @@ class Device:
         key = cache.fingerprint(identity(handle), self.units, self.in_place)[:16]
         self.hardware = Hardware(key, self.units, is_gpu, self.in_place)
         self.health = Health(id)
-        self.starting = threading.Lock()  # held by whoever starts a placement on it
-        self._lock = threading.Lock()
+        self._opening = Guard()
         self._resources: Resources | None = None
 
     def lanes(self, count: int) -> "list[Device]":
         """Devices that share this one's hardware and memory. Each has its own queues, and runs one kernel at a time."""
-        self._gpus, self._queues, self.memory_bytes = self._gpus * count, 1, self.memory_bytes // count
+        self._gpus, self.queue_count, self.memory_bytes = self._gpus * count, 1, self.memory_bytes // count
         lanes = [copy.copy(self) for _ in range(count - 1)]
         for number, lane in enumerate(lanes, 1):
-            lane.id, lane._first, lane._lock = f"{self.id}.{number}", self, threading.Lock()
-            lane.info, lane.starting = replace(self.info, id=lane.id), threading.Lock()
+            lane.id, lane._first, lane._opening = f"{self.id}.{number}", self, Guard()
+            lane.info = replace(self.info, id=lane.id)
         return [self, *lanes]
 
     def matches(self, name: str) -> bool:
@@ -146,28 +114,31 @@ class Device:
 
     @property
     def resources(self) -> Resources:
-        if self._resources is None:
-            with self._lock:
-                first = self._first.resources if self._first else None
-                self._resources = self._resources or Resources(self, self._handle, self._gpus, self._queues, first)
+        return self._resources or self._opening.run(self._open)
+
+    def _open(self) -> Resources:
+        first = self._first.resources if self._first else None
+        self._resources = self._resources or Resources(self, self._handle, self._gpus, self.queue_count, first)
         return self._resources
 
     @property
     def is_open(self) -> bool:
         return self._resources is not None
 
-    def close(self) -> None:
+    def close(self, still_read: bool) -> None:
+        """If arrays on it may be `still_read`, it keeps what that takes."""
         if self._resources:
-            self._resources.drain()
             self._resources.pinned.unlock_all()
-            self._resources = None
+            self._resources = self._resources if still_read else None
 
-    def limits(self, launch: Launch) -> Limits:
-        """With nothing kept."""
-        aligned = enumerate(zip(launch.addresses, launch.alignments, strict=True)) if self.in_place else ()
-        in_place = frozenset([storage for storage, (address, align) in aligned if address % align == 0])
-        memory = self.own_memory_bytes if launch.reference else self.memory_bytes
-        return Limits(memory, self.largest_allocation, in_place, GPU_QUEUES if self.info.kind == "gpu" else 1)
+    @cached_property
+    def target(self) -> Target:
+        pieces = GPU_QUEUES if self.info.kind == "gpu" else 1
+        return Target(self.id, self.traits, self.in_place, self.memory_bytes, self.largest_allocation, pieces)
+
+    @cached_property
+    def uncapped_target(self) -> Target:
+        return replace(self.target, memory_bytes=self.own_memory_bytes)
 
     def macros(self, names: Iterable[str], options: tuple[str, ...]) -> dict[str, str | None]:
         """How this device's compiler defines the names. None stands for an undefined one."""

@@ -2,13 +2,9 @@
 
 import pyopencl as cl
 
+from runtime.devices.launching import Refused
 from runtime.devices.programs import BuildError
 from runtime.plan.stages import TooLarge
-
-
-class Refused(Exception):
-    """The device is well, but will not take this launch."""
-
 
 DEVICE_ERRORS = (cl.Error, BuildError, TooLarge, Refused, MemoryError)
 

@@ -1,38 +1,81 @@
-"""Sets a kernel's arguments, and enqueues it."""
+"""Kernel objects with their arguments, and the queues that they are launched in."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyopencl as cl
 
-from runtime.devices.health import Refused
-from runtime.plan.calls import NdRange, Setting
+from runtime.plan.calls import NdRange
+
+Event: TypeAlias = cl.Event
+Enqueue: TypeAlias = tuple[Any, ...]  # the arguments of `enqueue_nd_range_kernel`
 
 
-def set_arguments(kernel: Any, values: Sequence[Any], before: Sequence[Any] = ()) -> None:
-    """Those that are not the very same objects as it had `before`, if that is known."""
-    for index, value in enumerate(values):
-        if not before or value is not before[index]:
+class Refused(Exception):
+    """The device is well, but will not take this launch."""
+
+
+class LoadedKernel:
+    """Not thread-safe: one thread at a time may set arguments and launch."""
+
+    def __init__(self, handle: Any, device: cl.Device) -> None:
+        self.handle, self._device = handle, device
+        self.local_bytes: int = handle.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+        self.forget_arguments()
+
+    def forget_arguments(self) -> None:
+        self.values: Sequence[Any] = ()  # that are set on it
+
+    def set_arguments(self, values: Sequence[Any]) -> None:
+        """Those that it does not have already. `values` must not change afterwards."""
+        before, self.values, handle = self.values, (), self.handle
+        for index, value in enumerate(values):
             if type(value) is bytes:
-                # What PyOpenCL's own calls use. `set_arg` tries every other type first, which takes 10 µs.
-                kernel._set_arg_buf(index, value)
-            else:
-                kernel.set_arg(index, value)
+                if not before or value != before[index]:
+                    # What PyOpenCL's own calls use. `set_arg` tries every other type first, which takes 10 µs.
+                    handle._set_arg_buf(index, value)
+            elif not before or value is not before[index]:
+                handle.set_arg(index, value)
+        self.values = values
 
-
-def enqueue_kernel(
-    queue: cl.CommandQueue, kernel: cl.Kernel, nd_range: NdRange, setting: Setting, waits: list[cl.Event] | None = None
-) -> cl.Event:
-    """A driver may refuse a local size, as it does if the kernel needs too many registers."""
-    size, local, offset = nd_range
-    try:
-        return cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset, waits)
-    except cl.Error as error:
-        if setting.local:
-            return cl.enqueue_nd_range_kernel(queue, kernel, size, None, offset, waits)
-        # NVIDIA reports this as a lack of resources, just like a failure.
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
+    def explain(self, error: cl.Error, nd_range: NdRange) -> Exception:
+        """NVIDIA reports too large a work-group as a lack of resources, just like a failure."""
+        most, local = (
+            self.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device),
+            nd_range[1],
+        )
         if local and math.prod(local) > most:
-            raise Refused(f"it is sure to take only {most} work-items in a group of this kernel ({error})") from error
-        raise
+            return Refused(f"it is sure to take only {most} work-items in a group of this kernel ({error})")
+        return error
+
+
+class KernelQueue:
+    """Commands in order. It is two queues, because a launch that is not timed costs a GPU half as much."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self.pair = cl.CommandQueue(context, device), cl.CommandQueue(context, device, profiling)  # by being timed
+        self.current: cl.CommandQueue | None = None  # that may have unfinished commands
+
+    def switch_to(self, queue: cl.CommandQueue) -> None:
+        if self.current is not None and self.current is not queue:
+            follow(queue, [cl.enqueue_marker(self.current)])
+        self.current = queue
+
+
+def follow(queue: cl.CommandQueue, events: list[Event]) -> None:
+    """Its later commands wait for these, which are in other queues."""
+    for event in events:
+        event.command_queue.flush()
+    cl.enqueue_barrier(queue, events)
+
+
+def wait_for(events: Sequence[Event]) -> None:
+    """Raises if any has failed. Finishing their queue need not, and a driver may call a failed one complete."""
+    if events:
+        cl.wait_for_events(events)
+
+
+def has_ended(event: Event) -> bool:
+    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)

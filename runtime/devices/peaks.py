@@ -33,12 +33,12 @@ def peaks(device: Device, again: bool = False) -> Peaks:
 
 def _measure(device: Device, text: str) -> Peaks:
     resources, gpu = device.resources, device.traits.is_gpu
-    queue, nbytes = resources.queues[0], min(_STREAM_BYTES, 1 << device.largest_allocation.bit_length() - 2)
+    queue, nbytes = resources.queues[0].pair[True], min(_STREAM_BYTES, 1 << device.largest_allocation.bit_length() - 2)
     data = cl.Buffer(resources.context, cl.mem_flags.READ_WRITE, nbytes)
     cl.enqueue_fill_buffer(queue, data, np.zeros(4, np.float32), 0, nbytes)
 
     def run(kind: str, name: str, items: int, argument: int) -> float:
-        kernel = resources.programs.kernel(f"#define T {kind}\n{text}", (), name)
+        kernel = resources.programs.kernel(f"#define T {kind}\n{text}", (), name).handle
         kernel.set_args(data, np.uint32(argument))
         event = cl.enqueue_nd_range_kernel(queue, kernel, (items,), (min(256, device.traits.largest_group),))
         event.wait()

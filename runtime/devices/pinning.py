@@ -1,9 +1,6 @@
 """Page-locked host memory, which the bus reaches directly: our own, and users' arrays that keep coming back."""
 
-import os
-import threading
-import weakref
-from functools import partial
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -12,6 +9,8 @@ from numpy.typing import NDArray
 
 from runtime.devices.memory import wrap_host_memory
 from runtime.host import total_memory
+from runtime.plan.memory import address_of
+from runtime.weak import while_alive
 
 LEAST_LOCKED_BYTES = 64 << 10
 _SHARE_OF_MEMORY = 4
@@ -27,84 +26,66 @@ class Sightings:
     """Counts the uses of arrays. Its weak references also keep NumPy from resizing them in place."""
 
     def __init__(self) -> None:
-        self._used_bytes: dict[int, int] = {}
-        self._references: dict[int, weakref.ref[Any]] = {}
+        self._used_bytes: dict[int, tuple[int, object]] = {}  # by id
 
     def recurs(self, owner: NDArray[Any], nbytes: int) -> bool:
-        """Note a use of that many of its bytes. Returns whether locking it would have paid by now."""
-        if nbytes < LEAST_LOCKED_BYTES or 2 * nbytes < owner.nbytes or not owner.flags.owndata:
-            return False
-        if (key := id(owner)) not in self._references:
-            self._references[key], self._used_bytes[key] = weakref.ref(owner, partial(self._forget, key)), 0
-        self._used_bytes[key] += max(nbytes, _LEAST_GAIN_BYTES)
-        return self._used_bytes[key] >= owner.nbytes + _LOCK_BYTES
+        """Whether locking it would have paid by now, counting a use of that many of its bytes."""
+        used_bytes, _ = self._used_bytes.get(id(owner), (0, None))
+        return _may_lock(owner, nbytes) and used_bytes + max(nbytes, _LEAST_GAIN_BYTES) >= owner.nbytes + _LOCK_BYTES
 
-    def _forget(self, key: int, _: object) -> None:
-        self._references.pop(key, None)
-        self._used_bytes.pop(key, None)
+    def note(self, owner: NDArray[Any], nbytes: int) -> None:
+        if _may_lock(owner, nbytes):
+            table, key = self._used_bytes, id(owner)
+            used_bytes, reference = table.get(key) or (0, while_alive(owner, table, key))
+            table[key] = used_bytes + max(nbytes, _LEAST_GAIN_BYTES), reference
 
     def clear(self) -> None:
-        self._references.clear()
+        self._used_bytes.clear()
 
 
-_of_parent: list[object] = []  # what a forked child must never hand back to the driver
+def _may_lock(owner: NDArray[Any], nbytes: int) -> bool:
+    return nbytes >= LEAST_LOCKED_BYTES and 2 * nbytes >= owner.nbytes and owner.flags.owndata
+
+
+# By the id of each array from `allocate`: its context, which Intel's driver would not keep alive.
+_contexts: dict[int, tuple[cl.Context, object]] = {}
 
 
 class PinnedMemory:
     def __init__(self, context: cl.Context, queue: cl.CommandQueue, locks: bool) -> None:
         self._context, self._queue, self._locks = context, queue, locks
-        self._allocated: set[int] = set()  # the ids of the arrays that own the memory
-        self._locked: dict[int, tuple[int, weakref.finalize[Any, Any]]] = {}
-        self._locking = threading.Lock()
-        self.sightings = Sightings()
+        self._locked: dict[int, tuple[int, cl.Buffer, object]] = {}  # by the id of the array that owns the memory
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         """It lives as long as any array that views it."""
         buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         mapped: NDArray[np.uint8] = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype("u1"))[0]
-        self._allocated.add(id(mapped))
-        weakref.finalize(mapped, _forget, self._allocated, id(mapped), self._context)
+        _contexts[id(mapped)] = self._context, while_alive(mapped, _contexts, id(mapped))
         return mapped
 
-    def lock_if_it_recurs(self, owner: NDArray[Any], nbytes: int) -> None:
-        if self._locks and self.sightings.recurs(owner, nbytes):
-            self.lock(owner)
-
     def holds(self, owner: NDArray[Any]) -> bool:
-        return id(owner) in self._locked or id(owner) in self._allocated
+        return (key := id(owner)) in self._locked or (key in _contexts and _contexts[key][0] is self._context)
 
     def lock(self, owner: NDArray[Any]) -> None:
         """Until just before NumPy frees it: the driver would go on using the old pages at that address."""
-        with self._locking:
-            if not (self._locks and owner.flags.owndata) or self.holds(owner):
-                return
-            locked_bytes = sum([nbytes for nbytes, _ in self._locked.copy().values()])
-            if (locked_bytes + owner.nbytes) * _SHARE_OF_MEMORY > total_memory():
-                return
-            try:
-                buffer = wrap_host_memory(self._context, owner.ctypes.data, owner.nbytes)
-            except cl.Error:  # staging still works
-                return
-            unlock = weakref.finalize(owner, self._unlock, buffer, id(owner), os.getpid())
-            unlock.atexit = False
-            self._locked[id(owner)] = owner.nbytes, unlock
+        if not (self._locks and owner.flags.owndata) or self.holds(owner):
+            return
+        locked_bytes = sum([nbytes for nbytes, _, _ in self._locked.copy().values()])
+        if (locked_bytes + owner.nbytes) * _SHARE_OF_MEMORY <= total_memory():
+            with contextlib.suppress(cl.Error):  # staging still works
+                # The buffer is in no variable, so that a traceback cannot keep it beyond the array's end.
+                self._locked[id(owner)] = (
+                    owner.nbytes,
+                    wrap_host_memory(self._context, address_of(owner), owner.nbytes),
+                    while_alive(owner, self._locked, id(owner)),
+                )
 
     def unlock_all(self) -> None:
         """For good."""
         self._locks = False
-        self.sightings.clear()
-        for _, unlock in self._locked.copy().values():
-            unlock()
+        self._locked.clear()
 
-    def _unlock(self, buffer: cl.Buffer, key: int, process: int) -> None:
-        del self._locked[key]
-        if process == os.getpid():
-            buffer.release()
-        else:
-            _of_parent.append((self, buffer))
-
-
-def _forget(allocated: set[int], key: int, context: cl.Context) -> None:
-    """Takes the context only to keep it alive until now, which Intel's driver does not do."""
-    allocated.discard(key)
+    def keep_for_parent(self) -> None:
+        """In a forked child, which must hand nothing back to the driver."""
+        self._of_parent = list(self._locked.values())

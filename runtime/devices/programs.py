@@ -13,6 +13,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from runtime import cache
+from runtime.devices.launching import LoadedKernel
 
 # A successful build's log is noise here, and filters cannot be changed safely from threads.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -43,17 +44,18 @@ class Programs:
     def __init__(self, context: cl.Context, device: cl.Device, own_options: tuple[str, ...] = ()) -> None:
         self._context, self._device, self._own_options = context, device, own_options
         self._programs: dict[tuple[str, Sequence[str]], Future[cl.Program]] = {}
-        self._kernels: dict[tuple[str, Sequence[str], str], cl.Kernel] = {}
+        self._kernels: dict[tuple[str, Sequence[str], str], LoadedKernel] = {}
         self._probing = threading.Lock()
 
-    def has(self, text: str, options: tuple[str, ...], name: str) -> bool:
-        return (text, options, name) in self._kernels
+    def built(self, text: str, options: tuple[str, ...], name: str) -> LoadedKernel | None:
+        return self._kernels.get((text, options, name))
 
-    def kernel(self, text: str, options: tuple[str, ...], name: str, stored: bool = True) -> cl.Kernel:
-        """Unless it may be `stored`, it is built from the text.
+    def forget_arguments(self) -> None:
+        for kernel in self._kernels.copy().values():
+            kernel.forget_arguments()
 
-        Kernel objects are not thread-safe: one thread at a time may set arguments and launch.
-        """
+    def kernel(self, text: str, options: tuple[str, ...], name: str, stored: bool = True) -> LoadedKernel:
+        """Unless it may be `stored`, it is built from the text."""
         key = (text, options, name)
         if key not in self._kernels:
             mine: Future[cl.Program] = Future()
@@ -66,7 +68,7 @@ class Programs:
                     mine.set_exception(error)
                     raise
             try:
-                self._kernels.setdefault(key, cl.Kernel(program.result(), name))
+                self._kernels.setdefault(key, LoadedKernel(cl.Kernel(program.result(), name), self._device))
             except cl.Error as error:
                 raise BuildError(f"the driver cannot make a kernel {name}: {error}") from None
         return self._kernels[key]
@@ -92,7 +94,7 @@ class Programs:
     def run_once(self, text: str, options: tuple[str, ...], buffer: cl.Buffer, stored: bool = True) -> cl.CommandQueue:
         """Run a small kernel named `tandem_probe`, as one work-item."""
         queue = cl.CommandQueue(self._context, self._device)
-        kernel = self.kernel(text, options, "tandem_probe", stored)
+        kernel = self.kernel(text, options, "tandem_probe", stored).handle
         with self._probing:  # any thread that reads a kernel may get here
             kernel.set_arg(0, buffer)
             cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()

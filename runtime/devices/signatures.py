@@ -36,7 +36,7 @@ _BUILT_IN = _built_in_types()
 
 def read_signature(programs: Programs, device: cl.Device, text: str, options: tuple[str, ...], name: str) -> Summary:
     """With nothing but its parameters and its required local size."""
-    kernel: Any = programs.kernel(text, (*options, "-cl-kernel-arg-info"), name, stored=False)
+    kernel: Any = programs.kernel(text, (*options, "-cl-kernel-arg-info"), name, stored=False).handle
     info = cl.kernel_arg_info
     spelled = [re.sub(r"__global |__constant |__local |\*$", "", kernel.get_arg_info(i, info.TYPE_NAME)).strip()
                for i in range(kernel.num_args)]  # fmt: skip

@@ -29,14 +29,12 @@ def stamps(events: Mapping[str, Sequence[Any]]) -> dict[str, Stamps]:
     }
 
 
-def phases(
-    stamped: Mapping[str, Stamps], queued_ns: int, queued_s: float, earliest_s: float, latest_s: float
-) -> dict[str, Phase]:
-    """A device's clock differs from the host's, but both saw a kernel being queued."""
+def phases(stamped: Mapping[str, Stamps], clock_s: float, earliest_s: float, latest_s: float) -> dict[str, Phase]:
+    """`clock_s` is the host's time when the device's clock was at 0: both saw a kernel being queued."""
     timed = {}
     for name, pairs in stamped.items():
         starts, ends = zip(*pairs, strict=True)
-        first_s = min(max(queued_s + (min(starts) - queued_ns) / 1e9, earliest_s), latest_s)
-        last_s = min(max(queued_s + (max(ends) - queued_ns) / 1e9, earliest_s), latest_s)
+        first_s = min(max(clock_s + min(starts) / 1e9, earliest_s), latest_s)
+        last_s = min(max(clock_s + max(ends) / 1e9, earliest_s), latest_s)
         timed[name] = Phase(first_s, last_s, (sum(ends) - sum(starts)) / 1e9)
     return timed

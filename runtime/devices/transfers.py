@@ -7,7 +7,7 @@ works on others. Only one thread for each direction calls the driver, which is s
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from operator import setitem
@@ -19,9 +19,8 @@ import pyopencl as cl
 from runtime.access.boxes import Box, Region
 from runtime.devices.copies import Bytes, enqueue, packed, view
 from runtime.devices.crew import Crew, Job
-from runtime.devices.pinning import LEAST_LOCKED_BYTES, PinnedMemory
+from runtime.devices.pinning import PinnedMemory
 from runtime.host import usable_cores
-from runtime.plan.stages import DIRECT_BYTES
 
 SLOT_BYTES = 4 << 20  # smaller blocks spend their gain on Python; larger ones fall out of the cache
 MOST_THREADS = 14
@@ -33,15 +32,11 @@ Handler = Callable[[Box, Bytes], None]
 
 
 class Block(NamedTuple):
-    storage: int
+    slot: int
     first_byte: int  # of the host array, that the device's buffer starts at
     host: Bytes
     box: Box
-    staged: bool
     handler: Handler | None
-
-
-Read = tuple[cl.CommandQueue, cl.Buffer, Block]
 
 
 class Staging:
@@ -55,34 +50,23 @@ class Staging:
         )
         self.nbytes = 0
         self.rings: list[Bytes] = []  # up, down
-        self._bounce = np.empty(0, np.uint8)
-
-    def bounce(self, nbytes: int) -> Bytes:
-        """At least so many page-locked bytes, for copies that the caller makes itself. For one at a time."""
-        if len(self._bounce) < nbytes:
-            self._bounce = self._pinned.allocate(1 << max(20, (nbytes - 1).bit_length()))
-        return self._bounce
 
     def warm(self) -> None:
         """Takes tens of milliseconds."""
         with self._lock:
             if not self.nbytes:
                 memory = self._pinned.allocate(2 * (self.threads + ON_THE_BUS) * SLOT_BYTES)
-                self.crew = Crew(self.threads, "copy")
+                self.crew = Crew(self.threads)
                 for job in [self.crew.start(partial(part.fill, 0)) for part in np.split(memory, 16)]:
                     job.wait()
                 self.rings, self.nbytes = list(memory.reshape(2, -1, SLOT_BYTES)), memory.nbytes
 
     def blocks(
-        self, storage: int, first_byte: int, host: Bytes, region: Region, staged: bool, handler: Handler | None = None
+        self, slot: int, first_byte: int, host: Bytes, region: Region, handler: Handler | None = None
     ) -> list[Block]:
-        if not (handler or staged):
-            return [Block(storage, first_byte, host, box, False, None) for box in region]
         if not self.nbytes:
             self.warm()
-        return [
-            Block(storage, first_byte, host, part, True, handler) for box in region for part in box.blocks(SLOT_BYTES)
-        ]
+        return [Block(slot, first_byte, host, part, handler) for box in region for part in box.blocks(SLOT_BYTES)]
 
     def copy(self, block: Block, slot: Bytes, upload: bool) -> Job:
         if block.handler:
@@ -92,17 +76,9 @@ class Staging:
         return self.crew.start(partial(setitem, target, ..., source))
 
 
-def staging_pays(nbytes: int, pinned: bool) -> bool:
-    return nbytes > DIRECT_BYTES and not pinned
-
-
-def _enqueue(
-    queue: cl.CommandQueue, buffer: cl.Buffer, block: Block, slot: Bytes | None, upload: bool
-) -> list[cl.Event]:
-    host, host_box = (block.host, block.box) if slot is None else (slot, packed(block.box))
-    events = enqueue(queue, buffer, block.box.shifted(-block.first_byte), host, host_box, upload)
-    if slot is not None:
-        queue.flush()
+def _enqueue(queue: cl.CommandQueue, buffer: cl.Buffer, block: Block, slot: Bytes, upload: bool) -> list[cl.Event]:
+    events = enqueue(queue, buffer, block.box.shifted(-block.first_byte), slot, packed(block.box), upload)
+    queue.flush()
     return events
 
 
@@ -116,11 +92,9 @@ class Sender:
         self._sent: deque[list[cl.Event]] = deque()
 
     def announce(self, blocks: Iterable[Block]) -> None:
-        self._coming.extend([block for block in blocks if block.staged])
+        self._coming.extend(blocks)
 
     def send(self, queue: cl.CommandQueue, buffer: cl.Buffer, block: Block) -> list[cl.Event]:
-        if not block.staged:
-            return _enqueue(queue, buffer, block, None, upload=True)
         ring = self._staging.rings[0]
         while self._coming and len(self._filling) < self._staging.threads:
             if len(self._filling) + len(self._sent) == len(ring):
@@ -152,32 +126,12 @@ class Receiver:
     ) -> tuple[list[cl.Event], list[Job]]:
         """The host has the data once the events and the jobs are done."""
         events: list[cl.Event] = []
-        for block in blocks:
-            if not block.staged:
-                events += _enqueue(queue, buffers[block.storage], block, None, upload=False)
-        if not (staged := [block for block in blocks if block.staged]):
-            return events, []
         with self._lock:
             try:
-                return events, self._through_slots(queue, buffers, staged, events)
+                return events, self._through_slots(queue, buffers, blocks, events)
             except BaseException:
                 self.reset()
                 raise
-
-    def set_aside(self, reads: Sequence[Read]) -> tuple[list[cl.Event], Callable[[], None]]:
-        """Downloads that leave the arrays alone, in case the device fails meanwhile. The result completes them."""
-        nbytes, events, copies = sum([block.box.nbytes for _, _, block in reads]), [], []
-        spare = self._staging.bounce(nbytes) if nbytes > LEAST_LOCKED_BYTES else np.empty(nbytes, np.uint8)
-        for queue, buffer, block in reads:
-            slot, spare = spare[: block.box.nbytes], spare[block.box.nbytes :]
-            events += _enqueue(queue, buffer, block, slot, upload=False)
-            copies.append((view(block.host, block.box), view(slot, packed(block.box))))
-
-        def complete() -> None:
-            for target, source in copies:
-                target[...] = source
-
-        return events, complete
 
     def _through_slots(
         self, queue: cl.CommandQueue, buffers: dict[int, cl.Buffer], blocks: list[Block], events: list[cl.Event]
@@ -195,7 +149,7 @@ class Receiver:
             if len(reading) + len(self._emptying) == len(ring):
                 self._emptying.popleft().join()  # its error is its caller's
             slot = ring[next(self._turns) % len(ring)]
-            reading.append((block, slot, _enqueue(queue, buffers[block.storage], block, slot, upload=False)))
+            reading.append((block, slot, _enqueue(queue, buffers[block.slot], block, slot, upload=False)))
             events += reading[-1][2]
             if len(reading) == ON_THE_BUS:
                 hand_over()

@@ -4,10 +4,12 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 
-from runtime.engine.estimates import Link, cost_of, regret_s, together_s
+from runtime.engine.estimates import Link, cost_of
 from runtime.engine.forecast import Forecast
 from runtime.engine.graph import Node
 from runtime.engine.heaps import ReadyTasks, TaskHeap
+from runtime.engine.loop_estimate import LoopEstimate
+from runtime.engine.loops import SPLIT, Decision, situation
 from runtime.engine.outlook import Outlook
 from runtime.engine.sharing import Sharing
 from schedulers.contract import Device, Estimate, Kind, Placement, Request, Task
@@ -20,9 +22,9 @@ class BadPlacement(Exception):
 class Board(ReadyTasks):
     """Implements schedulers.View."""
 
-    def __init__(self, devices: Sequence[Device], links: Mapping[str, Link]) -> None:
+    def __init__(self, devices: Sequence[Device], links: Mapping[str, Link], reuses: bool) -> None:
         super().__init__()
-        self.devices = tuple(devices)
+        self.devices, self.reuses = tuple(devices), reuses
         self.now_s = 0.0
         self.largest_items = 0
         self.nodes: dict[int, Node] = {}
@@ -31,12 +33,14 @@ class Board(ReadyTasks):
         self._forecast, self._outlook = Forecast(links), Outlook(devices, links)
         self._urgent = TaskHeap(lambda task: (-self.path_s(task),))
         self._estimates: dict[tuple[int, str, int, int, bool], Estimate] = {}  # until anything changes
+        self._loop_estimates: dict[int, LoopEstimate] = {}  # likewise
+        self.era = 0  # no decision from an earlier one stands
         self.requests: dict[Request, list[Task]] = {}
         self._begun: set[Request] = set()
         self._sharing = Sharing(devices)
 
     def advance(self, now_s: float) -> None:
-        self.now_s, self._estimates = max(now_s, self.now_s), {}
+        self.now_s, self._estimates, self._loop_estimates = max(now_s, self.now_s), {}, {}
         self._sharing.advance(self.now_s)
 
     def free(self, kind: Kind | None = None, task: Task | None = None) -> list[Device]:
@@ -86,9 +90,42 @@ class Board(ReadyTasks):
         return self.nodes[task.id].work.timing.overrun()
 
     def onward_s(self, task: Task, device: Device) -> float:
-        after_s, work = self._outlook.prospects[task.id].after_s, self.nodes[task.id].work
-        credit_s = regret_s(work) and min(regret_s(work), self.estimate(task, device).copies_s)
-        return after_s[device.id] - min(after_s.values()) - credit_s
+        loop = self._loop_estimate(task)
+        return max(self._known_onward_s(task, device), loop.onward_s(device.id, list(task.devices)) if loop else 0)
+
+    def _known_onward_s(self, task: Task, device: Device) -> float:
+        after_s = self._outlook.prospects[task.id].after_s
+        return after_s[device.id] - min(after_s.values())
+
+    def loop_s(self, task: Task, device: Device) -> float:
+        if not (loop := self._loop_estimate(task)):
+            return self.alone_s(task, device) + self._known_onward_s(task, device)
+        return (loop.total_s(device.id) + self._known_onward_s(task, device)) / loop.launches
+
+    def steady_for(self, task: Task, device: Device) -> int:
+        loop, family = self._loop_estimate(task), self.nodes[task.id].family
+        return loop.steady_for(device.id, list(family.devices or task.devices)) if loop and family else 0
+
+    def _loop_estimate(self, task: Task) -> LoopEstimate | None:
+        if task.id not in self._loop_estimates and (family := (node := self.nodes[task.id]).family):
+            self._loop_estimates[task.id] = LoopEstimate(node.work, family, self._forecast.links)
+        return self._loop_estimates.get(task.id)
+
+    def crowded(self, task: Task) -> bool:
+        node = self.nodes[task.id]
+        return not (node.waits_for or node.follows) and self._forecast.is_busy(self.now_s)
+
+    def standing(self, node: Node) -> Decision | None:
+        """The decision that stands for a task whose leaders have all been placed, if any does."""
+        task, family = node.task, node.family
+        if not family or not family.decisions or node.placements or node.error or node.patient or node.work.solitary:
+            return None
+        decision = family.decisions.get(self._situation(node))
+        usable = decision and decision.left > 0 and all(device.id in task.devices for _, _, device in decision.cuts)
+        return decision if usable and not task.request else None
+
+    def _situation(self, node: Node) -> Hashable:
+        return situation(self.era, self.crowded(node.task), [operand.data for operand in node.work.operands])
 
     def path_s(self, task: Task) -> float:
         return self._outlook.prospects[task.id].path_s
@@ -124,7 +161,12 @@ class Board(ReadyTasks):
     def has_work(self) -> bool:
         return bool(len(self._urgent if self.looks_ahead else self.ready))
 
+    def occupy(self, taken_s: Mapping[str, float]) -> None:
+        self._forecast.taken_s = taken_s
+
     def add(self, node: Node, kind: Hashable) -> None:
+        if node.family:
+            node.family.use([operand.data for operand in node.work.operands])
         if request := node.task.request:
             self.requests.setdefault(request, []).append(node.task)
             self._sharing.watch(node.task, kind)
@@ -164,9 +206,12 @@ class Board(ReadyTasks):
             for heap in (self._urgent, *self.heaps_of(node.task)):
                 heap.discard(node.task)
 
-    def place(self, placement: Placement) -> None:
+    def place(self, placement: Placement) -> Node:
         task, start, stop, device = placement.task, placement.start, placement.stop, placement.device
-        node = self._checked(placement)
+        node = self.nodes[task.id]
+        if node.family and not (node.placements or node.decision):
+            node.situation = self._situation(node)
+        node.placements.append(placement)
         ranges = node.unplaced
         index = next(i for i, (low, high) in enumerate(ranges) if low <= start and stop <= high)
         low, high = ranges[index]
@@ -178,15 +223,12 @@ class Board(ReadyTasks):
         node.running += 1
         self._sharing.placed(placement)
         self._begun.update([task.request] if task.request else ())
-        self._estimates = {}
+        self._estimates, self._loop_estimates = {}, {}
         node.devices.add(device)
         if not self._forecast.queued(device.id):
             self._free[device.kind].remove(device)
-        if stop - start == task.groups:
-            kernel_s = self._outlook.prospects[task.id].kernel_s
-            best_s = together_s(kernel_s.values()) if task.groups > 1 else min(kernel_s.values())
-            for operand in node.work.operands:
-                operand.data.regret_s += kernel_s[device.id] - best_s
+        if not ranges:
+            self._note_decision(node)
         due_s = self._forecast.book(node.work, device.id, start / task.groups, stop / task.groups, self.now_s)
         node.due_s = max(node.due_s, due_s)
         if not ranges:
@@ -195,8 +237,24 @@ class Board(ReadyTasks):
             for follower in node.followers:
                 follower.leader_placed(node)
                 self.offer(follower)
+        return node
 
-    def _checked(self, placement: Placement) -> Node:
+    def _note_decision(self, node: Node) -> None:
+        """Of a task whose last group is about to be booked."""
+        place, links = node.placements[0].device.id if len(node.devices) == 1 else SPLIT, self._forecast.links
+        if (family := node.family) and not node.decision:
+            cuts = [(each.start, each.stop, each.device) for each in node.placements]
+            seconds = min([self.alone_s(node.task, device) for device in node.devices])
+            reuse = 0 if node.task.request else min([each.reuse for each in node.placements])
+            sure = all(node.work.timing.measured(device.id) for device in node.devices)
+            node.decision = Decision(cuts, reuse * self.reuses, seconds, sure)
+            family.decide(node.situation, node.decision)
+            if place != SPLIT:
+                family.loop.settle_on(place, links, sure)
+        for operand in node.work.operands:
+            operand.data.place = place
+
+    def check(self, placement: Placement) -> None:
         task, start, stop, device = placement.task, placement.start, placement.stop, placement.device
         if not isinstance(task, Task) or device not in self.devices:
             raise BadPlacement(
@@ -205,14 +263,14 @@ class Board(ReadyTasks):
         what = f"placed groups {start} to {stop} of task {task.id} ({task.name})"
         if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= task.groups):
             raise BadPlacement(f"{what}, which is not a range within its {task.groups} group(s)")
+        if not (isinstance(placement.reuse, Integral) and placement.reuse >= 0):
+            raise BadPlacement(f"{what} with reuse {placement.reuse!r}, which is not a count")
         if device.id not in task.devices:
             raise BadPlacement(f"{what} on {device.id}, but it can run only on {', '.join(sorted(task.devices))}")
         if not any(low <= start and stop <= high for low, high in self.unplaced(task)):
             raise BadPlacement(f"{what} twice")
-        node = self.nodes[task.id]
-        if (behind := node.behind) and behind != device:
+        if (behind := self.nodes[task.id].behind) and behind != device:
             raise BadPlacement(f"{what} on {device.id}, but it waits for work on {behind.id}")
-        return node
 
     def dropped(self, request: Request) -> list[Node]:
         """Its unfinished tasks. The selector sees no more of it."""

@@ -2,12 +2,14 @@
 
 import math
 import traceback
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 
 from runtime.engine.board import BadPlacement, Board
 from runtime.engine.dependencies import Dependencies
 from runtime.engine.estimates import Link
 from runtime.engine.graph import Node
+from runtime.engine.loops import Decision, Family
 from runtime.engine.messages import Cancelled, ChunkDone, Event, Finished, Instruction, Submission, Submitted, Woken
 from runtime.errors import Dropped, SelectorError
 from schedulers import Device, Drop, Placement, Selector, WakeAt
@@ -26,10 +28,12 @@ class Engine:
     ) -> None:
         """With `lockstep` the selector is asked only on an idle machine, so timing cannot sway it."""
         self._selector, self._name, self._lockstep = selector, name, lockstep
-        self._board = Board(devices, links)
+        self._board = Board(devices, links, reuses=not lockstep)
         self._dependencies = Dependencies()
         self._wake_s = math.inf
         self._out: list[Instruction] = []
+        self._placeable = deque[Node]()  # whose leaders have all been placed, so that a decision may stand for them
+        self._undecided: dict[Family, deque[Node]] = {}  # those that none did stand for
 
     def handle(self, event: Event, now_s: float) -> list[Instruction]:
         self._out = []
@@ -37,7 +41,8 @@ class Engine:
         if self._wake_s <= self._board.now_s or isinstance(event, Woken):
             self._wake_s = math.inf
         match event:
-            case Submitted(submissions):
+            case Submitted(submissions, taken_s):
+                self._board.occupy(taken_s)
                 for submission in submissions:
                     self._submit(submission)
                 self._board.survey()
@@ -52,21 +57,30 @@ class Engine:
         self._schedule()
         return self._out
 
-    def waits(self, task: int) -> bool:
-        """Whether a placed task is queued behind one that it depends on."""
-        return self._board.nodes[task].waits_for > 0
+    @property
+    def era(self) -> int:
+        return self._board.era
+
+    def revoke_decisions(self) -> None:
+        self._board.era += 1
+
+    def decision(self, task: int) -> Decision | None:
+        """Of a task that has been placed in full."""
+        return self._board.nodes[task].decision
 
     def failure(self, task: int) -> BaseException | None:
         """Why a placed task should not be started after all, such as the failure of one that it is queued behind."""
         return self._board.nodes[task].error
 
     def _submit(self, submission: Submission) -> None:
-        task, spans, work, kind = submission
-        node = Node(task, spans, work, [(0, task.groups)])
+        task, spans, work, kind, family, follows = submission
+        node = Node(task, spans, work, [(0, task.groups)], family, follows)
         for earlier in self._dependencies.add(task.id, spans):
             node.follow(self._board.nodes[earlier])
         self._board.add(node, kind)
         self._board.offer(node)
+        if family and not node.unplaced_leaders:
+            self._placeable.append(node)
 
     def _settle(self, first: Node, error: BaseException | None) -> None:
         """Finish the task if nothing of it is left, and then whatever ends with it."""
@@ -101,8 +115,11 @@ class Engine:
                 return
             board.forget_order()
         try:
+            self._reuse_decisions()
             while board.has_work and self._ask():
-                pass
+                self._reuse_decisions()
+            if not board.nodes:
+                self._undecided = {}
             if len(board.ready) and board.idle and self._wake_s == math.inf:
                 task = next(iter(board.ready))
                 raise BadPlacement(f"left every device idle while task {task.id} ({task.name}) was ready")
@@ -114,6 +131,34 @@ class Engine:
             error.__cause__ = problem
             self._blame(error)
 
+    def _reuse_decisions(self) -> None:
+        while self._placeable:
+            node = self._placeable.popleft()
+            if node.family and not self._reuse(node) and node.unplaced and not node.error:
+                self._undecided.setdefault(node.family, deque()).append(node)
+
+    def _reuse(self, node: Node) -> bool:
+        if decision := self._board.standing(node):
+            node.decision, decision.left = decision, decision.left - 1
+            for start, stop, device in decision.cuts:
+                self._place(Placement(node.task, start, stop, device))
+        return bool(decision)
+
+    def _place(self, placement: Placement) -> Node:
+        node = self._board.place(placement)
+        self._out.append(placement)
+        if not node.unplaced:
+            self._placeable += [each for each in node.followers if each.family and not each.unplaced_leaders]
+        return node
+
+    def _share_decision(self, family: Family) -> None:
+        """With the like tasks that wait, oldest first, for as long as it stands for them."""
+        waiting = self._undecided.get(family, deque())
+        while waiting and (waiting[0].placements or waiting[0].error or self._reuse(waiting[0])):
+            waiting.popleft()
+        if not waiting:
+            self._undecided.pop(family, None)
+
     def _blame(self, error: SelectorError) -> None:
         for placed in self._out:  # these may be the last of the work, and someone must see the error
             if isinstance(placed, Placement):
@@ -122,12 +167,13 @@ class Engine:
 
     def _ask(self) -> bool:
         """Whether the selector placed or dropped anything."""
-        placed = False
+        placed, decided = False, list[Family]()
         answers = self._selector(self._board) or ()
         for answer in list(answers) if isinstance(answers, Iterable) else [answers]:
             if isinstance(answer, Placement):
-                self._board.place(answer)
-                self._out.append(answer)
+                self._board.check(answer)
+                if (node := self._place(answer)).family and node.decision:
+                    decided.append(node.family)
                 placed = True
             elif isinstance(answer, Drop):
                 first, *_ = nodes = self._board.dropped(answer.request)
@@ -143,4 +189,6 @@ class Engine:
             elif self._board.now_s < answer.time_s < self._wake_s:
                 self._wake_s = answer.time_s
                 self._out.append(answer)
+        for family in decided:
+            self._share_decision(family)
         return placed

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from runtime.plan.stages import LEAST_PIECE_BYTES, MOST_PIECES
 from runtime.plan.validity import HOME, LOST, Ranges, Validity, length
@@ -42,10 +43,16 @@ class Timing(Protocol):
 class Whereabouts:
     """An array as it will be once the work placed so far is done."""
 
-    def __init__(self, nbytes: int, pinned: bool = False) -> None:
-        self.expected = Validity({HOME: ((0, nbytes),) if nbytes else ()})
-        self.pinned = pinned
-        self.regret_s = 0.0  # what kernels have lost by its staying where it is; it moves once that would have paid
+    pinned = False
+    place = ""  # the device that last used it, if any has
+    loop: Any = None  # of the launches that use it
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+
+    @cached_property
+    def expected(self) -> Validity:
+        return Validity({HOME: ((0, self.nbytes),) if self.nbytes else ()})
 
 
 class Part(NamedTuple):
@@ -120,10 +127,6 @@ def cost_of(
             flowing += nbytes * written.sliced
     kernel_s = link.command_s + work.timing.seconds(device, high - low, crowded)
     return Cost(fetches, up_s, kernel_s, down_s, max(1, min(MOST_PIECES, int(flowing // LEAST_PIECE_BYTES))))
-
-
-def regret_s(work: Work) -> float:
-    return max([operand.data.regret_s for operand in work.operands], default=0.0)
 
 
 def together_s(seconds: Iterable[float]) -> float:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from runtime.engine.estimates import Cost, Link, Work, cost_of
 from runtime.plan.validity import HOME
 
+BUSY_S = 0.001
+
 
 @dataclass(slots=True)
 class _Timeline:
@@ -24,6 +26,7 @@ class Forecast:
         self.links = links
         self._timelines = {device: _Timeline() for device in links}
         self._busy = 0
+        self.taken_s: Mapping[str, float] = {}  # until when devices are busy with launches that the engine has not seen
 
     def queued(self, device: str) -> int:
         return len(self._timelines[device].ends_s)
@@ -34,7 +37,12 @@ class Forecast:
 
     def free_s(self, device: str, now_s: float) -> float:
         line = self._timelines[device]
-        return line.ends_s[-1] + self._late_s(line, now_s) if line.ends_s else now_s
+        own_s = line.ends_s[-1] + self._late_s(line, now_s) if line.ends_s else now_s
+        return max(own_s, self.taken_s.get(device, 0))
+
+    def is_busy(self, now_s: float) -> bool:
+        """Whether some device has enough work queued that a launch might be better off on another."""
+        return bool(self._busy or self.taken_s) and any(self.free_s(id, now_s) > now_s + BUSY_S for id in self.links)
 
     def cost(self, work: Work, device: str, low: float, high: float, shared: bool = True) -> Cost:
         crowded = shared and (high - low < 1 or self._busy > bool(self._timelines[device].ends_s))
@@ -48,7 +56,7 @@ class Forecast:
         for _, seconds in cost.fetches:
             start_s += seconds
         up_s = start_s + cost.up_s
-        first_s = max(line.run_s + late_s, start_s + cost.up_s / cost.pieces)
+        first_s = max(line.run_s + late_s, self.taken_s.get(device, 0), start_s + cost.up_s / cost.pieces)
         run_s = max(first_s + cost.kernel_s, up_s + cost.kernel_s / cost.pieces)
         alone_s = start_s + cost.overlapped_s - (cost.moving_s - cost.up_s - cost.down_s)
         return up_s, run_s, max(run_s + cost.down_s / cost.pieces, line.down_s + late_s + cost.down_s, alone_s)
@@ -66,7 +74,6 @@ class Forecast:
             if operand.read and (missing := data.expected.missing(place, operand.read.of(low, high))):
                 data.expected.copied(HOME, missing)
                 data.expected.copied(place, missing)
-                data.regret_s = 0
             if operand.written:
                 data.expected.written(place, written := operand.written.of(low, high))
                 if operand.homeward or (high - low < 1 and not operand.written.sliced):

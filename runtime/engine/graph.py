@@ -1,13 +1,14 @@
 """The unfinished tasks and what they wait for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from runtime.engine.dependencies import Span
 from runtime.engine.estimates import Work
+from runtime.engine.loops import Decision, Family
 from runtime.errors import Dropped
-from schedulers import Device, Task
+from schedulers import Device, Placement, Task
 
 
 @dataclass(slots=True, eq=False)
@@ -16,6 +17,11 @@ class Node:
     spans: Sequence[Span]
     work: Work
     unplaced: list[tuple[int, int]]
+    family: Family | None = None
+    follows: bool = False  # launches that the engine has not seen
+    situation: Hashable = None  # when its first group was placed
+    placements: list[Placement] = field(default_factory=list)
+    decision: Decision | None = None  # that it was placed by, or gave rise to
     waits_for: int = 0
     followers: "list[Node]" = field(default_factory=list)
     devices: set[Device] = field(default_factory=set)  # that it has been placed on

@@ -62,5 +62,9 @@ class History:
         while self._count - self._batches[0][0] >= KEPT_RECORDS:
             self._count -= self._batches.popleft()[0]
 
+    def copy(self) -> "History":
+        (other := History())._batches = self._batches.copy()
+        return other
+
     def latest(self) -> list[ChunkRecord]:
         return [record for _, records in self._batches for record in records()][-KEPT_RECORDS:]

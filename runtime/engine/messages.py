@@ -1,10 +1,11 @@
 """Events go into the engine; instructions come out."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from runtime.engine.dependencies import Span
 from runtime.engine.estimates import Work
+from runtime.engine.loops import Family
 from schedulers import Placement, Task, WakeAt
 
 
@@ -13,10 +14,13 @@ class Submission(NamedTuple):
     spans: Sequence[Span]
     work: Work
     kind: Hashable = None  # for a request's task: equal for those that take the same time
+    family: Family | None = None
+    follows: bool = False  # it depends on unfinished launches that the engine has not seen
 
 
 class Submitted(NamedTuple):
     tasks: Sequence[Submission]
+    taken_s: Mapping[str, float] = {}  # until when devices are busy with such launches
 
 
 class ChunkDone(NamedTuple):

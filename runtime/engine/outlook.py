@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from runtime.engine.estimates import Link, Operand
+from runtime.engine.estimates import Link
 from runtime.engine.graph import Node
-from runtime.plan.validity import HOME
+from runtime.engine.loop_estimate import crossing_s
 from schedulers import Device
 
 
@@ -90,16 +90,9 @@ class Outlook:
         ours = {operand.data for operand in node.work.operands}
         passed = [operand for operand in follower.work.operands if operand.read and operand.data in ours]
         theirs = self.prospects[follower.task.id]
-        crossing_s = {id: self._crossing_s(passed, id) for id in self._links}
+        moving_s = {id: crossing_s(passed, link) for id, link in self._links.items()}
         staying_s = {id: seconds + theirs.after_s[id] for id, seconds in theirs.kernel_s.items()}
-        from_home_s = min([seconds + crossing_s[id] for id, seconds in staying_s.items()])
+        from_home_s = min([seconds + moving_s[id] for id, seconds in staying_s.items()])
         for id, before_s in prospect.after_s.items():
-            moved_s = crossing_s[id] + from_home_s
+            moved_s = moving_s[id] + from_home_s
             prospect.after_s[id] = max(before_s, min(moved_s, staying_s.get(id, moved_s)))
-
-    def _crossing_s(self, operands: Sequence[Operand], device: str) -> float:
-        link = self._links[device]
-        if link.place == HOME:
-            return 0.0
-        parts = [(operand.read, operand.data.pinned) for operand in operands if operand.read]
-        return sum([link.copy_s((part.stop - part.start) * part.density, pinned, False) for part, pinned in parts])

@@ -17,8 +17,8 @@ from runtime.job.expressions import Number, as_define, evaluate, resolve_params,
 from runtime.job.loops import DEEPEST, count_launches
 from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
 from runtime.job.schema import C_TYPES, DTYPES, VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
+from runtime.plan.arguments import LocalMemory, Sampler
 from runtime.plan.calls import coarsening
-from runtime.plan.launch import LocalMemory, Sampler
 
 _MOST_VARIANTS = 1024
 

@@ -23,7 +23,7 @@ from runtime.job.decoding import MOST_BYTES, check_count, convert, decode_json, 
 from runtime.job.expressions import FUNCTIONS, Number, as_define, evaluate, evaluate_all, resolve_params, whole_number
 from runtime.job.model import Buffer, BufferName, Fill, Job, Step
 from runtime.job.schema import C_TYPES, Expression, Sizes
-from runtime.plan.launch import LocalMemory
+from runtime.plan.arguments import LocalMemory
 
 DEFAULT_DATASET = 1024
 

@@ -10,17 +10,19 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import permutations
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from runtime.errors import InputError
-from runtime.interrupts import Uninterrupted
+from runtime.interrupts import Guard
 from runtime.memory.failures import Failures, refuse_spoiled
-from runtime.memory.locks import Borrower, Loan, Receipt, Use, write_locks
+from runtime.memory.locks import Borrower, Use, write_locks
 from runtime.memory.owners import Array, as_principal, extent_of, overlap, place_of, principal_of
 from runtime.plan.memory import address_of, aligned_zeros, as_bytes, copy_bytes, same_bytes
 from runtime.plan.validity import merged
+
+T = TypeVar("T")
 
 LARGEST_COPY_BYTES, ALL_COPIES_BYTES = 64 << 20, 256 << 20
 _LEAST_BYTES, _MOST_SOURCES = 16 << 10, 4096  # that a copy counts as; whose latest copies are remembered
@@ -49,19 +51,12 @@ def _arrays_in(value: Any) -> Iterator[Array]:
         yield value.base
 
 
-class _Task(Protocol):
-    def join(self) -> None: ...
-
-
-T = TypeVar("T", bound=_Task)
-
-
 class Inputs:
     """Of one runtime."""
 
     def __init__(self, borrower: Borrower, failures: Failures) -> None:
-        self._borrower, self._failures = borrower, failures
-        self._copying = threading.Lock()
+        self._borrower, self._failures, self._guard = borrower, failures, Guard()
+        self._taken: dict[int, list[Array]] = {}  # by thread: the copies for a launch that has no loans yet
         self.clear()
 
     def clear(self) -> None:
@@ -71,68 +66,64 @@ class Inputs:
 
     def in_turn(self, uses: Sequence[Use], start: Callable[[], T]) -> T:
         """After the tasks that this runtime's own order does not cover, and before any other runtime's call."""
-        try:
-            write_locks.wait_for_turn(uses, self._borrower)
+
+        def checked() -> T:
             refuse_spoiled(uses, but=self._failures)
             return start()
-        finally:
-            write_locks.end_turn()
 
-    def launch(self, uses: Sequence[Use], writes_resident: bool, start: Callable[[dict[int, Array]], T]) -> T:
+        return write_locks.in_turn(uses, self._borrower, checked)
+
+    def launch(
+        self, uses: Sequence[Use], writes_resident: bool, start: Callable[[dict[int, Array]], T]
+    ) -> tuple[T, bool]:
         """For launches that start together, with all their NumPy arguments. They may also write an `rt.array`.
 
-        `start` is given the copies, by the id of the array that each stands in for.
+        `start` is given the copies, by the id of the array that each stands in for. Returns what that does, and
+        whether the call must wait for the launches.
         """
         copied, whole, must_end = _sort_out(uses, writes_resident)
-        copies, receipts = {}, list[Receipt]()  # held until the launches have loans of their own
-        try:
-            for array in whole:
-                write_locks.lock_whole(self._hold(array, receipts))
-            for array in copied:
-                # A launch that reads what a failure has left undefined must be seen to, so that it fails too.
-                spoiled = self._failures.spoiled and self._failures.spoiler(*extent_of(array))
-                if not spoiled and (copy := self._copy(array, receipts)) is not None:
-                    copies[id(array)] = copy
-            task = start(copies)
-        finally:
-            with Uninterrupted():
-                write_locks.give_back(receipts)
-        if must_end or len(copies) < len(copied):
-            task.join()
-        return task
+        copies, taken = {}, list[Array]()
+        self._taken[threading.get_ident()] = taken
+        for array in copied:
+            # A launch that reads what a failure has left undefined must be seen to, so that it fails too.
+            spoiled = self._failures.spoiled and self._failures.spoiler(*extent_of(array))
+            if not spoiled and (copy := self._guard.run(self._copy, array, taken)) is not None:
+                copies[id(array)] = copy
+        started = start(copies)
+        del self._taken[threading.get_ident()]
+        for array in whole:
+            write_locks.lock_whole(array)
+        return started, must_end or len(copies) < len(copied)
 
-    def _hold(self, array: Array, receipts: list[Receipt]) -> Loan:
-        with Uninterrupted():
-            receipts += write_locks.borrow(self._borrower, [Use(array, False, False)])
-        return receipts[-1][0]
+    def _in_use(self, copy: Array) -> bool:
+        return any(each is copy for own in self._taken.copy().values() for each in own) or write_locks.is_lent(copy)
 
-    def _copy(self, array: Array, receipts: list[Receipt]) -> Array | None:
+    def _copy(self, array: Array, taken: list[Array]) -> Array | None:
         """The one that a device may still have, if nothing has changed. None if there is no room."""
         source = (address_of(array), form := (array.shape, array.dtype))
-        with self._copying:
-            copy = self._latest.get(source)
-            if copy is not None and write_locks.is_lent(copy):
-                if same_bytes(copy, array):
-                    self._hold(copy, receipts)
-                    return copy
-                copy = None
-            if copy is None and (copy := self._spare(form, array.nbytes)) is None:
-                return None
-            copy_bytes(as_bytes(copy), as_bytes(array))
-            self._hold(copy, receipts)
-            if len(self._latest) > _MOST_SOURCES:
-                self._latest.clear()
-            self._latest[source] = copy
-            return copy
+        copy = self._latest.get(source)
+        if copy is not None and self._in_use(copy):
+            if same_bytes(copy, array):
+                taken.append(copy)
+                return copy
+            copy = None
+        if copy is None and (copy := self._spare(form, array.nbytes)) is None:
+            return None
+        taken.append(copy)
+        copy_bytes(as_bytes(copy), as_bytes(array))
+        if len(self._latest) > _MOST_SOURCES:
+            self._latest.clear()
+        self._latest[source] = copy
+        return copy
 
     def _spare(self, form: tuple[tuple[int, ...], np.dtype[Any]], nbytes: int) -> Array | None:
-        if (alike := self._copies.get(form)) and not write_locks.is_lent(alike[0]):
+        if (alike := self._copies.get(form)) and not self._in_use(alike[0]):
             alike.rotate(-1)
             return alike[-1]
         if nbytes > LARGEST_COPY_BYTES:
             return None
         if self._nbytes + nbytes > ALL_COPIES_BYTES:
-            lent = [each for alike in self._copies.values() for each in alike if write_locks.is_lent(each)]
+            lent = [each for alike in self._copies.values() for each in alike if self._in_use(each)]
             self.clear()
             for each in lent:
                 self._keep(each)

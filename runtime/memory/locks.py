@@ -1,30 +1,35 @@
 """The arrays that unfinished tasks use, in all of the process's runtimes.
 
 They are locked against the user's writes, and whatever else reads or writes their memory waits for its turn here.
+Every change may be made twice, so a runtime mends one that was interrupted by making it again.
 """
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from runtime.errors import RunError
+from runtime.interrupts import Guard
 from runtime.memory import flags
 from runtime.memory.owners import Array, overlap, place_of, principal_of
 from runtime.plan.memory import owner_of
 
+T = TypeVar("T")
+
 # An input of up to so many bytes is compared in full. Of a larger one, a word from each page, up to a limit.
 _COMPARED_BYTES, _PAGE_BYTES, _MOST_SAMPLES = 16 << 10, 4096, 2048
-_RECHECK_S = 0.005
+_RECHECK_S = 0.0002
 
 
 class Borrower(Protocol):
     """A runtime."""
 
-    def settle(self) -> None:
-        """Give back the arrays of launches that end only once someone waits for them."""
+    def finish_with(self, loan: "Loan", writers_only: bool) -> None:
+        """Wait for the launches so far that write the array, or use it at all."""
 
 
 class Use(NamedTuple):
@@ -38,42 +43,34 @@ class Use(NamedTuple):
 class Loan:
     """All of one runtime's uses of one array."""
 
-    __slots__ = ("array", "borrower", "memory", "sample", "users", "watched", "writers")
+    __slots__ = ("array", "borrower", "key", "name", "principal", "sample", "written")
 
-    def __init__(self, array: Array, borrower: Borrower, memory: "_Memory") -> None:
-        self.array, self.borrower, self.memory = array, borrower, memory
-        self.users = self.writers = 0
-        self.watched = False  # it is an input that nothing but the lock protects
-        self.sample: bytes | None = None  # of its contents, for as long as no task may change them
+    def __init__(self, array: Array, borrower: Borrower, name: str) -> None:
+        self.array, self.borrower, self.name, self.written = array, borrower, name, False
+        self.principal, self.key = principal_of(array), id(owner_of(array))
+        self.sample: bytes | None = None  # of an input that nothing but the lock protects, while no task writes it
 
-
-class _Memory:
-    """The loans of all views of one owner."""
-
-    __slots__ = ("key", "loans", "principal", "watched", "written")
-
-    def __init__(self, key: int) -> None:
-        self.key = key
-        self.loans: dict[tuple[int, Borrower], Loan] = {}
-        self.written: dict[Loan, None] = {}
-        self.watched: list[Loan] = []
-        self.principal: Array | None = None  # if that is locked too, for as long as there are any
+    def tampering(self) -> RunError | None:
+        """NumPy cannot lock a view that is older than the lock. This notices a refill through one."""
+        if (sample := self.sample) is None or sample == _sample(self.array) or self.sample is not sample:
+            return None
+        return RunError(
+            f"the array for {self.name} was changed while a launch was still to read it, through a view "
+            "that was taken before the call; wait for the task first, or pass that view instead"
+        )
 
 
-class _Call(NamedTuple):
-    """That has had its turn, and whose launches have no loans yet."""
+class _Turn(NamedTuple):
+    """A call that has had its turn, and whose launches have no loans yet."""
 
     borrower: Borrower
     used: set[int]  # the ids of the owners; 0 stands for foreign memory, which may be any
     written: set[int]
 
-    def clashes(self, other: "_Call") -> bool:
+    def clashes(self, other: "_Turn") -> bool:
         pairs = ((self.written, other.used), (other.written, self.used))
         meet = any(a and b and (0 in a or 0 in b or not a.isdisjoint(b)) for a, b in pairs)
         return meet and self.borrower is not other.borrower
-
-
-Receipt: TypeAlias = tuple[Loan, Use]
 
 
 def _sample(array: Array) -> bytes:
@@ -89,122 +86,82 @@ class WriteLocks:
         self.reset()
 
     def reset(self) -> None:
-        self._mutex = threading.Lock()
-        self._changed = threading.Condition(self._mutex)
-        self._waiters = 0
-        self._memories: dict[int, _Memory] = {}  # by the owner's id
-        self._foreign: dict[_Memory, None] = {}
-        self._locks: dict[int, int] = {}  # on each array, by its id
-        self._calls: dict[int, _Call] = {}
-        self.borrowers: set[int] = set()  # the ids of those that are open
+        self._guard = Guard()
+        self.loans: dict[int, dict[Loan, None]] = {}  # of all views of one owner, by its id
+        self._foreign: dict[Loan, None] = {}
+        self._wholes: dict[int, Array] = {}  # by owner: the array that is locked for as long as any of its views is
+        self._turns: dict[int, _Turn] = {}  # by thread
+        self.borrowers: dict[int, object] = {}  # by id, those that are open
 
-    def borrow(self, borrower: Borrower, uses: Iterable[Use]) -> list[Receipt]:
-        receipts = []
-        with self._mutex:
-            for use in uses:
-                array, read, written, _, _ = use
-                principal = principal_of(array)
-                if not (memory := self._memories.get(key := id(owner_of(array)))):
-                    memory = self._memories[key] = _Memory(key)
-                    if principal is None:
-                        self._foreign[memory] = None
-                if not (loan := memory.loans.get((id(array), borrower))):
-                    loan = memory.loans[id(array), borrower] = Loan(array, borrower, memory)
-                    self._lock(array)
-                    loan.watched = principal is array and read
-                    if loan.watched:
-                        memory.watched.append(loan)
-                loan.users += 1
-                if written:
-                    loan.writers, memory.written[loan] = loan.writers + 1, None
-                    for each in self._memories.values() if principal is None else [memory]:
-                        for other in each.watched:
-                            if each is memory or overlap(place_of(array), place_of(other.array)):
-                                other.sample = None
-                receipts.append((loan, use))
-            for loan, use in receipts:
-                if not use.written:
-                    self._watch(loan)
-        return receipts
+    def lend(self, loans: Iterable[Loan]) -> None:
+        """Again whenever one's `written` has changed."""
+        self._guard.run(self._lend, loans)
 
-    def _watch(self, loan: Loan) -> None:
-        due = loan.watched and loan.sample is None and not loan.memory.written
-        if due and not (self._foreign and any(self._clashes(Use(loan.array, True, False), None))):
-            loan.sample = _sample(loan.array)
+    def _lend(self, loans: Iterable[Loan]) -> None:
+        for loan in loans:
+            kin = self.loans.setdefault(loan.key, {})
+            kin[loan], array = None, loan.array
+            flags.lock(array)
+            if loan.principal is None:
+                self._foreign[loan] = None
+            if not loan.written:
+                self._watch(loan, kin)
+            elif loan.principal is None or len(kin) > 1:
+                for other in self._near(loan.principal, loan.key):
+                    if other.sample and (other.key == loan.key or overlap(place_of(array), place_of(other.array))):
+                        other.sample = None
+            else:
+                loan.sample = None
 
-    def lock_whole(self, loan: Loan) -> None:
-        """Also lock the array that this one is a view of, until none of its views is in use."""
-        with self._mutex:
-            if loan.memory.principal is None and (principal := principal_of(loan.array)) is not None:
-                loan.memory.principal = principal
-                self._lock(principal)
+    def _watch(self, loan: Loan, kin: dict[Loan, None]) -> None:
+        if loan.principal is loan.array and loan.sample is None and not loan.written:
+            alone = len(kin) == 1 and not self._foreign
+            if alone or not any(self._clashes(Use(loan.array, True, False), None)):
+                loan.sample = _sample(loan.array)
+
+    def give_back(self, loans: Iterable[Loan]) -> None:
+        self._guard.run(self._give_back, loans)
+
+    def _give_back(self, loans: Iterable[Loan]) -> None:
+        for loan in loans:
+            kin, array = self.loans.get(loan.key, {}), loan.array
+            kin.pop(loan, None)
+            self._foreign.pop(loan, None)
+            if not kin:
+                flags.unlock(array)
+                if self._wholes and loan.key in self._wholes:
+                    flags.unlock(self._wholes[loan.key])
+                    del self._wholes[loan.key]
+                self.loans.pop(loan.key, None)
+                continue
+            if not self._is_lent(array):
+                flags.unlock(array)
+            for other in kin if loan.written else ():
+                if other.principal is other.array:
+                    self._watch(other, kin)
+
+    def lock_whole(self, view: Array) -> None:
+        """Also lock the array that this is a view of, until none of its views is in use."""
+        self._guard.run(self._lock_whole, view)
+
+    def _lock_whole(self, view: Array) -> None:
+        if (key := id(owner_of(view))) in self.loans and (principal := principal_of(view)) is not None:
+            self._wholes[key] = principal
+            flags.lock(principal)
 
     def is_locked_whole(self, array: Array) -> bool:
-        memory = self._memories.get(id(owner_of(array)))
-        return memory is not None and memory.principal is not None
+        return id(owner_of(array)) in self._wholes
 
     def is_lent(self, array: Array) -> bool:
-        return id(array) in self._locks
+        return self._guard.run(self._is_lent, array)
+
+    def _is_lent(self, array: Array) -> bool:
+        key = id(owner_of(array))
+        return self._wholes.get(key) is array or any(loan.array is array for loan in self.loans.get(key, ()))
 
     def unlock_if_idle(self, array: Array) -> None:
         """For a view that may have been taken of a locked array."""
-        with self._mutex:
-            if id(array) not in self._locks:
-                flags.unlock(array)
-
-    def give_back(self, receipts: Iterable[Receipt]) -> None:
-        with self._mutex:
-            at_rest = []
-            for loan, use in receipts:
-                memory = loan.memory
-                loan.users -= 1
-                if use.written:
-                    loan.writers -= 1
-                    if not loan.writers:
-                        del memory.written[loan]
-                        at_rest.append(memory)
-                if not loan.users and self._memories.get(memory.key) is memory:  # unless it is from before a fork
-                    self._end(loan)
-            for memory in at_rest:
-                for loan in memory.watched:
-                    self._watch(loan)
-            if self._waiters:
-                self._changed.notify_all()
-
-    def _end(self, loan: Loan) -> None:
-        memory = loan.memory
-        del memory.loans[id(loan.array), loan.borrower]
-        self._unlock(loan.array)
-        if loan.watched:
-            memory.watched.remove(loan)
-        if not memory.loans:
-            del self._memories[memory.key]
-            self._foreign.pop(memory, None)
-            if memory.principal is not None:
-                self._unlock(memory.principal)
-
-    def _lock(self, array: Array) -> None:
-        self._locks[id(array)] = self._locks.get(id(array), 0) + 1
-        flags.lock(array)
-
-    def _unlock(self, array: Array) -> None:
-        if left := self._locks.pop(id(array)) - 1:
-            self._locks[id(array)] = left
-        else:
-            flags.unlock(array)
-
-    def tampering(self, receipts: Iterable[Receipt]) -> dict[int, RunError]:
-        """NumPy cannot lock a view that is older than the lock. This notices a refill through one, by owner's id."""
-        found, seen = {}, set()
-        for loan, use in receipts:
-            if (sample := loan.sample) is not None and loan not in seen:
-                seen.add(loan)
-                if sample != _sample(loan.array) and loan.sample is sample:
-                    found[loan.memory.key] = RunError(
-                        f"the array for {use.name} was changed while a launch was still to read it, through a view "
-                        "that was taken before the call; wait for the task first, or pass that view instead"
-                    )
-        return found
+        self._guard.run(lambda: None if self._is_lent(array) else flags.unlock(array))
 
     @property
     def may_clash(self) -> bool:
@@ -212,50 +169,57 @@ class WriteLocks:
         return len(self.borrowers) > 1 or bool(self._foreign)
 
     def is_to_be_written(self, array: Array) -> bool:
-        with self._mutex:
-            return any(self._clashes(Use(array, True, False), None))
+        return self._guard.run(lambda: any(self._clashes(Use(array, True, False), None)))
 
-    def wait_for_turn(self, uses: Sequence[Use], borrower: Borrower | None = None) -> None:
-        """Until no task writes what they use, or uses what they write.
+    def wait_for_turn(self, uses: Sequence[Use]) -> None:
+        """Until no task writes what they use, or uses what they write."""
+        self._wait(uses, None)
 
-        A `borrower` orders its own tasks. The turn is then this thread's, until it calls `end_turn`.
-        """
-        call = None
-        if borrower:
-            owners = [(0 if principal_of(each.array) is None else id(owner_of(each.array)), each) for each in uses]
-            call = _Call(borrower, {key for key, _ in owners}, {key for key, each in owners if each.written})
-        while True:
-            with self._mutex:
-                loan = next((each for use in uses for each in self._clashes(use, borrower)), None)
-                if not (loan or (call and any(map(call.clashes, self._calls.values())))):
-                    self._calls |= {threading.get_ident(): call} if call else {}
-                    return
-                before = loan and (loan.users, loan.writers)
-            if loan:
-                loan.borrower.settle()
-            with self._mutex:
-                if not loan or before == (loan.users, loan.writers):
-                    self._waiters += 1
-                    try:
-                        self._changed.wait(_RECHECK_S)
-                    finally:
-                        self._waiters -= 1
+    def in_turn(self, uses: Sequence[Use], borrower: Borrower, start: Callable[[], T]) -> T:
+        """After the tasks that the borrower's own order does not cover, and before any other runtime's call."""
+        owners = [(0 if principal_of(each.array) is None else id(owner_of(each.array)), each) for each in uses]
+        turn = _Turn(borrower, {key for key, _ in owners}, {key for key, each in owners if each.written})
+        try:  # a `finally` could itself be interrupted
+            self._wait(uses, turn)
+            result = start()
+            self._turns.pop(threading.get_ident(), None)
+        except BaseException:
+            self._turns.pop(threading.get_ident(), None)
+            raise
+        return result
 
-    def end_turn(self) -> None:
-        with self._mutex:
-            if self._calls.pop(threading.get_ident(), None) and self._waiters:
-                self._changed.notify_all()
+    def _wait(self, uses: Sequence[Use], turn: _Turn | None) -> None:
+        while obstacle := self._guard.run(self._take_turn, uses, turn):
+            if isinstance(obstacle, _Turn):
+                time.sleep(_RECHECK_S)
+            else:
+                obstacle[0].borrower.finish_with(*obstacle)
+
+    def _take_turn(self, uses: Sequence[Use], turn: _Turn | None) -> tuple[Loan, bool] | _Turn | None:
+        for use in uses:
+            for loan in self._clashes(use, turn.borrower if turn else None):
+                return loan, not use.written
+        if turn:
+            if other := next(filter(turn.clashes, self._turns.copy().values()), None):
+                return other
+            self._turns[threading.get_ident()] = turn
+        return None
+
+    def _near(self, principal: Array | None, key: int) -> Iterable[Loan]:
+        """The loans that may share memory with an array of that principal and owner."""
+        if principal is None:
+            return [loan for kin in self.loans.values() for loan in kin]
+        return [*self.loans.get(key, ()), *self._foreign]
 
     def _clashes(self, use: Use, borrower: Borrower | None) -> Iterator[Loan]:
-        foreign, own = principal_of(use.array) is None, self._memories.get(id(owner_of(use.array)))
-        place = None
-        for memory in self._memories.values() if foreign else [*([own] if own else ()), *self._foreign]:
-            for loan in memory.loans.values() if use.written else memory.written:
-                # A runtime goes by addresses, and so cannot tell that two mappings are of one file.
-                if loan.borrower is not borrower or (foreign and memory in self._foreign and memory is not own):
-                    place = place or place_of(use.array)
-                    if overlap(place_of(loan.array), place):
-                        yield loan
+        principal, key, place = principal_of(use.array), id(owner_of(use.array)), None
+        for loan in self._near(principal, key):
+            # A runtime goes by addresses, and so cannot tell that two mappings are of one file.
+            unordered = loan.borrower is not borrower or (principal is loan.principal is None and loan.key != key)
+            if unordered and (use.written or loan.written):
+                place = place or place_of(use.array)
+                if overlap(place_of(loan.array), place):
+                    yield loan
 
 
 write_locks = WriteLocks()

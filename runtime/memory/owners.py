@@ -11,18 +11,20 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from runtime.plan.memory import address_of, owner_of
+from runtime.weak import while_alive
 
 Array = NDArray[Any]
 
 # By the id of an owner that the user has no name for: the view that they use in its place.
-_principals: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
-_file_shifts: "weakref.WeakKeyDictionary[mmap.mmap, int]" = weakref.WeakKeyDictionary()
+_principals: "dict[int, weakref.ref[Array]]" = {}
+_file_shifts: dict[int, tuple[int, object]] = {}  # by the id of a mapping
 _MAPS = Path("/proc/self/maps")
 
 
 def as_principal(array: Array) -> Array:
     """For a new array over memory that nothing else refers to."""
-    _principals[id(owner_of(array))] = array
+    key = id(owner_of(array))
+    _principals[key] = while_alive(array, _principals, key)
     return array
 
 
@@ -31,7 +33,7 @@ def principal_of(array: Array) -> Array | None:
     if array.base is None and array.flags.owndata:
         return array
     alone = sys.getrefcount(array.base) == 2  # the array's reference and the argument
-    if (principal := _principals.get(id(owner := owner_of(array)))) is not None:
+    if (known := _principals.get(id(owner := owner_of(array)))) and (principal := known()) is not None:
         return principal
     if not owner.flags.owndata:
         return array if isinstance(cast(object, owner.base), bytes) else None
@@ -52,9 +54,9 @@ def place_of(array: Array) -> tuple[int, int]:
         return start, stop
     if not _MAPS.exists():  # so it may be any part of any file
         return -2, -1
-    if mapping not in _file_shifts:
-        _file_shifts[mapping] = _file_shift(start)
-    return start + _file_shifts[mapping], stop + _file_shifts[mapping]
+    if (key := id(mapping)) not in _file_shifts:
+        _file_shifts[key] = _file_shift(start), while_alive(mapping, _file_shifts, key)
+    return start + _file_shifts[key][0], stop + _file_shifts[key][0]
 
 
 def _file_shift(address: int) -> int:

@@ -15,10 +15,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from runtime.api.bound_job import Arrays
-from runtime.api.chain import Chain
-from runtime.api.setup import Setup
 from runtime.errors import InputError, RunError
+from runtime.jobrun.bound_job import Arrays
+from runtime.jobrun.chain import Chain
+from runtime.jobrun.setup import Setup
 from runtime.memory.inputs import wait_to_read
 from runtime.pipeline.planner import NoPlan, Resource, Stage, plan
 from runtime.pipeline.stations import Source, Station, flow

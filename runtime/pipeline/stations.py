@@ -10,10 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any
 
-from runtime.api.bound_job import Arrays
-from runtime.api.chain import Chain
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
+from runtime.jobrun.bound_job import Arrays
+from runtime.jobrun.chain import Chain
 
 Done = tuple[Arrays, float]  # a frame's buffers, and when it left a stage
 
@@ -24,7 +24,7 @@ class Station:
     ) -> None:
         """It does not look at the job's pins, which are the planner's business."""
         self.rt = Runtime(**options)
-        self.rt.launcher.common.library.online = False  # a trial would stall every stage
+        self.rt.session.library.online = False  # a trial would stall every stage
         try:
             self._stretch = chain.stretch(self.rt, first, last, inputs, pinned=False)
         except BaseException:

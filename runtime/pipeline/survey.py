@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from itertools import groupby
 from typing import Any
 
-from runtime.api.chain import Chain
 from runtime.api.runtime import Runtime
 from runtime.devices.choice import choose
 from runtime.engine.estimates import Link
 from runtime.engine.history import kernel_time_s
 from runtime.errors import InputError
+from runtime.jobrun.chain import Chain
 from runtime.pipeline.planner import Resource
 from runtime.pipeline.stations import Station
 
@@ -85,7 +85,7 @@ class Survey:
             for options in places:
                 stations.append(Station(options, self._chain, first, last, self._inputs))
                 stack.callback(stations[-1].rt.close)
-            together, (link,) = threading.Barrier(len(places)), stations[0].rt.launcher.common.costs.links.values()
+            together, (link,) = threading.Barrier(len(places)), stations[0].rt.session.costs.links.values()
             laps = [lap for own in threads.map(_laps, stations, [together] * len(places)) for lap in own]
         return link, list(map(statistics.mean, zip(*laps, strict=True)))
 
@@ -97,7 +97,7 @@ def whole_s(resource: Resource) -> float:
 
 def _laps(station: Station, together: threading.Barrier) -> list[list[float]]:
     """A frame's time, then each layer's."""
-    station.rt.launcher.direct.always_timed = True
+    station.rt.session.executor.always_timed = True
     try:
         for _ in range(_WARMUPS):
             station({})

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 from runtime.access.grid import Chunk, Grid
 from runtime.access.transform import coarsened, launch_arguments
 from runtime.errors import InputError
-from runtime.plan.launch import Launch
 from runtime.plan.layout import Layout
 
 MOST_COARSENING = 64
@@ -40,10 +39,11 @@ class Traits(NamedTuple):
         return math.prod(local) <= self.largest_group and all(map(int.__le__, local, self.largest_local))
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     text: str
     leading: list[bytes]  # arguments before the kernel's own
     ranges: list[NdRange]
+    regrouped: bool  # its local size is a tuned one, which it can do without
 
 
 def coarsening(given: object) -> dict[str, int]:
@@ -64,10 +64,9 @@ def coarsened_dimension(grid: Grid) -> int:
     return max([dim for dim, size in enumerate(grid.size) if size > 1], default=0)
 
 
-def source_text(launch: Launch, bases: list[int] | None, setting: Setting, traits: Traits) -> str:
-    layout = launch.layout
+def _source_text(layout: Layout, bases: list[int] | None, setting: Setting, traits: Traits) -> str:
     if setting.coarsen == 1:
-        return launch.source.text if bases is None and not _needs_restoring(layout) else layout.edits.chunk_source
+        return layout.source.text if bases is None and not _needs_restoring(layout) else layout.edits.chunk_source
     along = coarsened_dimension(layout.grid)
     return coarsened(layout.edits.coarse_source, setting.coarsen, along, traits.lock_step and not along)
 
@@ -77,13 +76,14 @@ def _needs_restoring(layout: Layout) -> bool:
     return layout.summary.sees_launch and layout.grid.uneven and not layout.driver_evens
 
 
-def plan_call(launch: Launch, chunk: Chunk, bases: list[int] | None, setting: Setting, traits: Traits) -> Call:
-    """`bases` are the launch's, for this chunk."""
-    layout, coarse = launch.layout, setting.coarsen > 1
+def plan_call(layout: Layout, chunk: Chunk, bases: list[int] | None, setting: Setting, traits: Traits) -> KernelCall:
+    """`bases` are the layout's, for this chunk."""
+    coarse = setting.coarsen > 1
     if bases is None and (coarse or _needs_restoring(layout)):
         bases = [0 for param in layout.summary.params if param.kind == "global"]
     leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, coarse)
-    return Call(source_text(launch, bases, setting, traits), leading, nd_ranges(layout, chunk, setting, traits))
+    ranges = nd_ranges(layout, chunk, setting, traits)
+    return KernelCall(_source_text(layout, bases, setting, traits), leading, ranges, bool(setting.local))
 
 
 def nd_range(grid: Grid) -> NdRange:

@@ -9,6 +9,7 @@ from runtime.access.boxes import Box, Region, apart, contains, cover, hull, span
 from runtime.access.cached import Edits
 from runtime.access.footprint import Footprint, Touch
 from runtime.access.grid import Chunk, Grid, narrowed
+from runtime.access.source import Source
 from runtime.access.summary import Access, Summary
 from runtime.plan.validity import Ranges, merged, shared, spanned, without
 
@@ -58,15 +59,24 @@ class Claim(NamedTuple):
 class Layout:
     def __init__(
         self,
+        source: Source,
         summary: Summary,
         edits: Edits,
         grid: Grid,
         scalars: Mapping[int, bytes],
         sizes: Mapping[int, int],
         bindings: tuple[Binding, ...],
+        wide: bool = False,
     ) -> None:
-        """`sizes` gives the bytes of every buffer, image and local argument, by parameter."""
-        self.summary, self.edits, self.grid, self.sizes = summary, edits, grid, sizes
+        """`sizes` gives the bytes of every buffer, image and local argument, by parameter.
+
+        A `wide` layout stands for other sizes and indices too, so it claims its whole buffers.
+        """
+        self.source, self.summary, self.edits, self.grid, self.sizes = source, summary, edits, grid, sizes
+        self.wide = wide
+        self.images = [index for index, param in enumerate(summary.params) if param.kind == "image"]
+        self.specials = [index for index, param in enumerate(summary.params) if param.kind in ("local", "sampler")]
+        self.values = [index for index, param in enumerate(summary.params) if param.kind == "value"]
         self.bindings = {binding.param: binding for binding in bindings}
         self.storage_bytes: dict[int, int] = {}
         for _, storage, offset, nbytes in bindings:
@@ -82,7 +92,7 @@ class Layout:
         self.dim = self._best_dimension()
         # Smaller work-groups run in NDRanges of their own, which any device can do. If they cannot, the driver must.
         self.driver_evens = grid.uneven and bool(summary.required_local or self._cannot_be_offset())
-        self.whole_reason = summary.whole_reason or self._obstacle()
+        self.whole_reason = summary.whole_reason or ("its sizes or indices keep changing" if wide else self._obstacle())
         self.tied = summary.tied or self.whole_reason  # why its work-items may not be regrouped
         self.groups = 1 if self.whole_reason else self.cuts(grid.whole, self.dim)
 
@@ -126,6 +136,21 @@ class Layout:
         tail = (narrowed(chunk, 0, cut, stop), (1,) if len(chunk) == 1 else None)
         return [(narrowed(chunk, 0, start, cut), (width, 1, 1)[: len(chunk)]), tail][: 1 + (cut < stop)]
 
+    def bases(self, chunk: Chunk, starts: Mapping[int, int]) -> list[int] | None:
+        """The transformed kernel's extra arguments, or None if the untouched source will do.
+
+        `starts` has the first byte that the device holds of each storage.
+        """
+        places = [self.bindings.get(i) for i, param in enumerate(self.summary.params) if param.kind == "global"]
+        bases = [starts[place.storage] - place.offset if place else 0 for place in places]
+        return bases if any(bases) or (self.summary.sees_launch and chunk != self.grid.whole) else None
+
+    def slot_claims(self, chunk: Chunk) -> list[Claim]:
+        """Those of the storages, then those of the images."""
+        images = [(((0, self.sizes[param]),), self.summary.writes(param)) for param in self.images]
+        claims = self.claims(chunk)
+        return [claims[storage] for storage in sorted(claims)] + [Claim(all_, all_ * own) for all_, own in images]
+
     def must_merge(self, chunk: Chunk, storage: int) -> bool:
         """Whether copying back all that the chunk may write could undo another chunk's writes."""
         changed = self.use(chunk)[storage].changed
@@ -148,7 +173,7 @@ class Layout:
         return claims
 
     def _use(self, chunk: Chunk) -> dict[int, Use]:
-        if not self.summary.understood:
+        if self.wide or not self.summary.understood:
             written = {binding.storage for binding in self.bindings.values() if self.summary.writes(binding.param)}
             everything = {storage: (span(0, size),) if size else () for storage, size in self.storage_bytes.items()}
             return {storage: Use(all_, (), all_ if storage in written else ()) for storage, all_ in everything.items()}

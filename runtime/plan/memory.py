@@ -17,17 +17,13 @@ T = TypeVar("T")
 
 _PAGE = 4096
 _THREADS_BYTES = 8 << 20  # that are worth a thread
+_Space: Any = ctypes.c_char * (1 << 47)
+_BYTE = np.dtype(np.uint8)
 
 
-class _Window:
-    def __init__(self, address: int, nbytes: int, owners: object) -> None:
-        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (address, False)}
-        self._owners = owners
-
-
-def window(address: int, nbytes: int, owners: object) -> NDArray[np.uint8]:
-    """Bytes that the runtime can write, whatever becomes of the flags of the `owners` that they keep alive."""
-    return np.asarray(_Window(address, nbytes, owners))
+def window(address: int, nbytes: int) -> NDArray[np.uint8]:
+    """Bytes that the runtime can write, whatever an array's flags say. They keep nothing alive."""
+    return np.frombuffer(_Space.from_address(address), _BYTE, nbytes)
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -71,4 +67,4 @@ def side_by_side(work: Sequence[Callable[[], T]], nbytes: int) -> list[T]:
     """In as many threads as pay, for NumPy's work on that many bytes in all."""
     if (threads := min(len(work), nbytes // _THREADS_BYTES)) < 2:
         return list(map(call, work))
-    return in_threads(work, min(threads, usable_cores()), "host")
+    return in_threads(work, min(threads, usable_cores()), "host", brief=True)

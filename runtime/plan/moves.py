@@ -69,6 +69,8 @@ def plan_move(layout: Layout, chunk: Chunk, storage: int, limits: Limits) -> Mov
         upload = () if storage in limits.present else cover(use.read + use.changed)
         return Move(storage, Mode.KEEP, span(0, size), upload, use.written if storage in limits.homeward else ())
     if not (use.read or use.written):
+        if storage in limits.in_place and 0 < size <= limits.largest_allocation:
+            return Move(storage, Mode.IN_PLACE, span(0, size))
         return Move(storage, Mode.COPY, span(0, 0))
     outer = hull(use.read + use.written).aligned(use.unit)
     whole = chunk == layout.grid.whole

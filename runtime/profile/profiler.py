@@ -5,15 +5,15 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from runtime.api.bound_job import Arrays, BoundJob
-from runtime.api.jobs import run_job
 from runtime.api.runtime import Runtime
-from runtime.api.selectors import DEFAULT, load_selector
-from runtime.api.setup import Setup
-from runtime.api.subjects import Subject, job_digest, launch_digest, visit
 from runtime.devices.peaks import peaks
 from runtime.errors import InputError, located
+from runtime.execute.selectors import DEFAULT, load_selector
 from runtime.job.model import Step
+from runtime.jobrun.bound_job import Arrays, BoundJob
+from runtime.jobrun.jobs import run_job
+from runtime.jobrun.setup import Setup
+from runtime.jobrun.subjects import Subject, job_digest, launch_digest, visit
 from runtime.measure.noise import is_faster, spread
 from runtime.profile.sizes import Params, smaller_sizes
 from runtime.profile.starts import starts
@@ -88,9 +88,9 @@ class Profiler:
 
     def _add_rows(self, rt: Runtime, bound: BoundJob, subject: Subject, named: Arrays, params: Params) -> None:
         task, step = subject
-        rt.launcher.check(request := bound.request(step, named))
-        watch, timing, best_s = Stopwatch(bound, step, named), request.shape.timing, math.inf
-        able = {each.id: each for each in self._profile.devices if each.id not in request.refused}
+        checked = bound.admitted(step, named)
+        watch, timing, best_s = Stopwatch(bound, step, named), checked.shape.timing, math.inf
+        able = {each.id: each for each in self._profile.devices if each.id not in checked.refused}
         for id in sorted(able, key=lambda id: timing.seconds(id, 1, False)):
             if self._is_hopeless(estimate_s := timing.seconds(id, 1, False), best_s):
                 self._profile.notes.append(
@@ -107,8 +107,8 @@ class Profiler:
             row = Row(
                 task, step.name, id, step.size, dict(params),
                 statistics.mean(times), statistics.median(times), spread(times), kernel_s,
-                bool(step.tuned) or id in request.shape.tuning.found, describe_setting(step, request, id),
-                effort(step, request).rates(request.shape.items, kernel_s, device_peaks), list(times), list(kernels),
+                bool(step.tuned) or id in checked.shape.tuning.found, describe_setting(step, checked, id),
+                effort(step, checked).rates(checked.shape.items, kernel_s, device_peaks), list(times), list(kernels),
                 launch_digest(bound.job, step),
             )  # fmt: skip
             self._profile.rows.append(row)
@@ -117,12 +117,12 @@ class Profiler:
 
     def _add_sweep(self, rt: Runtime, bound: BoundJob, subject: Subject, named: Arrays, params: Params) -> None:
         task, step = subject
-        rt.launcher.check(request := bound.request(step, named))
-        able = {device.kind: device.id for device in rt.devices if device.id not in request.refused}
+        checked = bound.admitted(step, named)
+        able = {device.kind: device.id for device in rt.devices if device.id not in checked.refused}
         if len(able) < 2:
             return
-        cpu_s, gpu_s = (request.shape.timing.seconds(able[kind], 1, False) for kind in ("cpu", "gpu"))
-        classes = (0, 10) if request.launch.layout.groups == 1 else range(11)
+        cpu_s, gpu_s = (checked.shape.timing.seconds(able[kind], 1, False) for kind in ("cpu", "gpu"))
+        classes = (0, 10) if checked.shape.layout.groups == 1 else range(11)
         estimates = {each: max(cpu_s * (10 - each), gpu_s * each) / 10 for each in classes}
         times = dict(self._class_times(Stopwatch(bound, step, named), step, estimates))
         medians = {each: statistics.median(own) for each, own in times.items()}

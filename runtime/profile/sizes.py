@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from runtime.api.setup import Setup
 from runtime.errors import InputError
 from runtime.job.loops import job_samples
 from runtime.job.model import Job
+from runtime.jobrun.setup import Setup
 
 Params = Mapping[str, object]  # that differ from the job's own
 _SHRUNK = (4, 2)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime import cache
-from runtime.api.setup import Setup
-from runtime.api.subjects import visit
 from runtime.errors import located
 from runtime.job.loops import job_samples
+from runtime.jobrun.setup import Setup
+from runtime.jobrun.subjects import visit
 from runtime.measure.remote import Lost, Remote
 from runtime.profile.timing import Stopwatch, bind
 from runtime.tune.defines import with_tuned_defines
@@ -55,7 +55,7 @@ class _Starter:
 
     def first_launches(self, cases: Collection[Case]) -> dict[Case, tuple[float, float]]:
         rt, job, found = self._rt, self._setup.job(), {}
-        rt.launcher.direct.always_timed, rt.launcher.common.library.online = True, False
+        rt.session.executor.always_timed, rt.session.library.online = True, False
         reading_s: dict[str, float] = {}
         for _, step in job_samples(with_tuned_defines(rt, job).steps):
             start_s = time.perf_counter()
@@ -66,9 +66,7 @@ class _Starter:
                 watch = Stopwatch(bound, step, named)
                 for device in (device.id for device in rt.devices if (step.entry, device.id) in cases):
                     pinned, start_s = replace(step, device=device), time.perf_counter()
-                    rt.launcher.check(request := bound.request(pinned, named))
-                    with rt.launcher.holding([request]):
-                        rt.launcher.prepare([request])
+                    rt.session.submit([bound.admitted(pinned, named)], starts=False)
                     init_s = reading_s[step.entry] + time.perf_counter() - start_s
                     found[step.entry, device] = init_s, watch.lap(pinned).run_s
         return found

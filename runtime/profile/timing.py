@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from runtime.api.bound_job import Arrays, BoundJob
 from runtime.api.runtime import Runtime
-from runtime.api.setup import Setup
 from runtime.engine.history import kernel_time_s
 from runtime.errors import located
 from runtime.job.model import Job, Step
+from runtime.jobrun.bound_job import Arrays, BoundJob
+from runtime.jobrun.setup import Setup
 from runtime.plan.memory import as_bytes, copy_bytes
 from runtime.tune.defines import with_tuned_defines
 
@@ -24,7 +24,7 @@ class Lap(NamedTuple):
 def steady_runtime(setup: Setup, select: str) -> Iterator[Runtime]:
     """It times every launch, and tries nothing out."""
     with setup.runtime(select=select) as rt:
-        rt.launcher.direct.always_timed, rt.launcher.common.library.online = True, False
+        rt.session.executor.always_timed, rt.session.library.online = True, False
         yield rt
 
 
@@ -32,7 +32,7 @@ def bind(rt: Runtime, job: Job) -> BoundJob:
     bound = BoundJob(rt, with_tuned_defines(rt, job), copies=2)
     for _, step in bound.samples:
         with located(step.place):
-            rt.launcher.check(bound.request(step, bound.arrays))
+            bound.admitted(step, bound.arrays)
     return bound
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from runtime.access.boxes import Region
 from runtime.access.grid import Chunk
-from runtime.api.jobs import JobResult
-from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
+from runtime.execute.launches import Launch
 from runtime.job.model import Step
+from runtime.jobrun.jobs import JobResult
 from runtime.plan.layout import Binding, Layout
 from runtime.report.runs import describe_placement
 from runtime.tune.results import Candidate
@@ -36,17 +36,17 @@ class Explanation:
     buffers: list[BufferExplanation]
 
 
-def describe_setting(step: Step, request: Request, device: str) -> str:
-    return str(Candidate(*request.shape.tuning.settings[device], step.tuned))
+def describe_setting(step: Step, checked: Launch, device: str) -> str:
+    return str(Candidate(*checked.shape.tuning.settings[device], step.tuned))
 
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
     explanations, records = [], result.by_kernel()
-    for task, step, request in result.launches:
-        if not (chunks := records.pop((task, request.name), None)):
+    for task, step, checked in result.launches:
+        if not (chunks := records.pop((task, checked.shape.name), None)):
             continue
-        layout, (partition, why) = request.launch.layout, request.effective_class
-        refused = "".join(f"; not on {device}: {reason.splitlines()[0]}" for device, reason in request.refused.items())
+        layout, (partition, why) = checked.shape.layout, checked.form.effective_class
+        refused = "".join(f"; not on {device}: {reason.splitlines()[0]}" for device, reason in checked.refused.items())
         chunk = _example(layout, chunks)
         split = f"whole, because {layout.whole_reason}"
         if not layout.whole_reason:
@@ -56,7 +56,7 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 f"the regions are in bytes, for work-items {start} to {stop}"
             )
         placement = f"{rt.selector} gave {describe_placement((each.device, each.size) for each in chunks)}{refused}"
-        settings = [f"{id} {describe_setting(step, request, id)}" for id in sorted({each.device for each in chunks})]
+        settings = [f"{id} {describe_setting(step, checked, id)}" for id in sorted({each.device for each in chunks})]
         buffers = [_buffer(layout, chunk, binding) for binding in layout.bindings.values()]
         explanations.append(
             Explanation(

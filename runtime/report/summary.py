@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from runtime.api.jobs import JobResult
-from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.devices.device import Device
 from runtime.devices.peaks import peaks
 from runtime.engine.history import ChunkRecord
+from runtime.execute.launches import Launch
 from runtime.job.model import Job, Step
+from runtime.jobrun.jobs import JobResult
 from runtime.measure.utilization import Effort, Peaks
 from runtime.report.dumps import VERSION, DeviceRow, HistoryRow, KernelRow, Run
 from runtime.report.explain import describe_setting, explain
@@ -27,8 +27,8 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False, 
         notes.append(
             f"{rt.selector} places by timings; --select baseline, lookahead or adbias follows the job's classes"
         )
-    for _, step, request in result.launches:
-        layout = request.launch.layout
+    for _, step, checked in result.launches:
+        layout = checked.shape.layout
         if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.edits.coarse_source):
             notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
     notes += [f"{id} failed and was retired: {error}" for id, error in rt.retired.items()]
@@ -58,19 +58,19 @@ def describe_device(device: Device, peaks: Peaks | None = None) -> DeviceRow:
     return row
 
 
-def effort(step: Step, request: Request) -> Effort:
-    layout, items = request.launch.layout, request.shape.items
+def effort(step: Step, checked: Launch) -> Effort:
+    layout, items = checked.shape.layout, checked.shape.items
     flops = layout.footprint.flops if step.flops is None else step.flops / math.prod(step.size)
     doubles = any(param.type.dtype == "f8" for param in layout.summary.params if param.kind == "global")
-    nbytes = request.shape.touched_bytes + sum(image.nbytes for image in request.launch.images.values())
+    nbytes = checked.shape.touched_bytes + sum(layout.sizes[param] for param in layout.images)
     return Effort(flops, step.flops is None, doubles, nbytes / items)
 
 
 def _kernels(result: JobResult, peaks: dict[str, Peaks]) -> Iterator[KernelRow]:
     """In a loop, the source's figures are those of the first launch or the last, whichever is nearer in size."""
-    samples: dict[str, list[tuple[Step, Request]]] = defaultdict(list)
-    for _, step, request in result.launches if peaks else ():
-        samples[step.entry].append((step, request))
+    samples: dict[str, list[tuple[Step, Launch]]] = defaultdict(list)
+    for _, step, checked in result.launches if peaks else ():
+        samples[step.entry].append((step, checked))
     totals: dict[tuple[int, str, str], list[tuple[Effort, float, float]]] = defaultdict(list)
     efforts, settings = dict[int, Effort](), dict[tuple[int, str, str], str]()
     for record, step in zip(result.history, result.steps, strict=True) if peaks else ():
@@ -78,9 +78,9 @@ def _kernels(result: JobResult, peaks: dict[str, Peaks]) -> Iterator[KernelRow]:
             continue
         items, key = math.prod(step.size), (record.task, record.kernel, record.device)
         if key not in settings or id(step) not in efforts:
-            _, request = min(samples[step.entry], key=lambda sample: abs(sample[1].shape.items - items))
-            efforts[id(step)] = effort(step, request)
-            settings[key] = settings.get(key) or describe_setting(step, request, record.device)
+            _, checked = min(samples[step.entry], key=lambda sample: abs(sample[1].shape.items - items))
+            efforts[id(step)] = effort(step, checked)
+            settings[key] = settings.get(key) or describe_setting(step, checked, record.device)
         totals[key].append((efforts[id(step)], math.prod(record.size), record.phases["kernel"].busy_s))
     for key, chunks in sorted(totals.items()):
         known = all(each.flops is not None for each, _, _ in chunks)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from runtime.api.selectors import POLICIES
-from runtime.api.setup import Setup
+from runtime.execute.selectors import POLICIES
+from runtime.jobrun.setup import Setup
 from runtime.serve import calibration
 from runtime.serve.arrivals import Arrival, poisson
 from runtime.serve.calibration import Switch

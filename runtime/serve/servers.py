@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from runtime.api.chain import Chain, Stretch
-from runtime.api.deadlines import submit_request
+from runtime.api.calls import submit_request
 from runtime.api.runtime import Runtime
 from runtime.api.task import Task
 from runtime.errors import Dropped
 from runtime.job.model import Job
+from runtime.jobrun.chain import Chain, Stretch
 from runtime.simulate.clock import Clock
 from runtime.simulate.model import Graph
 from schedulers import Request
@@ -43,7 +43,7 @@ class RealServer:
         """`queue` bounds each job's requests that have not ended."""
         self._rt, self._seed, self._queue = rt, seed, queue
         self._jobs: list[tuple[Chain, deque[Stretch]]] = []
-        rt.launcher.common.library.online = False
+        rt.session.library.online = False
 
     def add(self, job: Job) -> None:
         self._jobs.append((Chain(self._rt, job, self._seed), deque()))
@@ -77,7 +77,7 @@ class RealServer:
         if not free:
             return None
         stretch, request = free.pop(), Request(due.time_s, due.time_s + due.target_s, disposable=True)
-        task = submit_request(self._rt.launcher, stretch.calls, request)
+        task = submit_request(self._rt.session, stretch.calls, request)
         task.add_done_callback(partial(_recycle, chain, stretch, free))
         return task
 

@@ -4,12 +4,14 @@ import heapq
 import itertools
 import random
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from runtime.engine.dependencies import Span
 from runtime.engine.engine import Engine
 from runtime.engine.estimates import Operand, Whereabouts, Work, effective_class
 from runtime.engine.forecast import Forecast
+from runtime.engine.loops import Family
 from runtime.engine.messages import ChunkDone, Event, Finished, Submission, Submitted, Woken
 from runtime.errors import Dropped
 from runtime.simulate.model import DescribedTiming, Graph, Machine, kernel_seconds, spans
@@ -37,6 +39,7 @@ class Clock:
         shared = {device.hardware for device in machine.devices if device.hardware != device.id}
         self._lanes = {device.id: _Lane() for device in machine.devices if device.hardware in shared}
         self._siblings = [[self._lanes[d.id] for d in machine.devices if d.hardware == each] for each in shared]
+        self._families: dict[Hashable, Family] = {}
         self.now_s = 0.0
         self.ended_s: dict[int, float | None] = {}  # by task; None if it was dropped
 
@@ -50,7 +53,8 @@ class Clock:
             ids = frozenset(device.id for device in able)
             task = Task(self._tasks, step.name, partition, step.items, step.groups, ids, request)
             kind = (step.name, step.items, len(submissions), *step.seconds.values())
-            submissions.append(Submission(task, spans(step, first) + in_order, work, kind))
+            family = self._families.setdefault(step.likeness, Family(work.timing)) if step.likeness else None
+            submissions.append(Submission(task, spans(step, first) + in_order, work, kind, family))
             self._works[task.id], self._tasks = (truth, step.fill), self._tasks + 1
         self._arrays = first + len(graph.array_bytes)
         self._push(time_s, Submitted(submissions))

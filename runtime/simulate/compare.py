@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from runtime.api.selectors import load_selector
 from runtime.errors import InputError
+from runtime.execute.selectors import load_selector
 from runtime.simulate.bounds import lower_bound_s
 from runtime.simulate.clock import makespan_s
 from runtime.simulate.heft import Heft

@@ -1,7 +1,7 @@
 """A described machine, and a graph of kernels with described costs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -88,6 +88,7 @@ class Step(NamedTuple):
     items: int
     partition: int | None = None
     fill: float = 1  # the share of a GPU that it keeps busy
+    likeness: Hashable = None  # the same for like launches
 
 
 class Graph(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from runtime.api.bound_job import BoundJob, launches
-from runtime.api.request import Request
 from runtime.api.runtime import Runtime
 from runtime.errors import InputError, located
+from runtime.execute.launches import Launch
 from runtime.files import read_text
 from runtime.job.decoding import convert, decode_json
 from runtime.job.model import Job
+from runtime.jobrun.bound_job import BoundJob, launches
 from runtime.measure.guess import Hardware
 from runtime.report.dumps import HistoryRow, Row, Seconds, from_document, is_dump
 from runtime.simulate.model import Graph, Step, Usage
@@ -68,8 +68,8 @@ def job_graph(rt: Runtime, job: Job, costs: Costs) -> tuple[Graph, Counter[str]]
         blank = {numbers[id(array)] for name, array in named.items() if bound.buffers[name].blank}
         for step in launches(job, named):
             with located(step.place):
-                request = bound.request(step, named)
-            steps.append(_step(rt, request, _usages(request, numbers, blank), costs, sources))
+                checked = bound.checked(step, named)
+            steps.append(_step(rt, checked, _usages(checked, numbers, blank), costs, sources))
         names = {step.name for step in steps}
         if unknown := sorted({name for name, _ in costs.launch_s} - names):
             raise InputError(f"the costs name {unknown[0]}, but its kernels are {', '.join(sorted(names))}")
@@ -85,19 +85,19 @@ def job_graph(rt: Runtime, job: Job, costs: Costs) -> tuple[Graph, Counter[str]]
     return Graph([array.nbytes for array in bound.arrays.values()], steps), sources
 
 
-def _usages(request: Request, numbers: Mapping[int, int], blank: set[int]) -> list[Usage]:
-    launch, usages = request.launch, []
-    for (_, _, param), (read, written) in zip(launch.layout.storages, request.shape.parts, strict=True):
-        array = numbers[id(launch.args[param])]
+def _usages(checked: Launch, numbers: Mapping[int, int], blank: set[int]) -> list[Usage]:
+    usages = []
+    for (param, _), (read, written) in zip(checked.shape.slots, checked.shape.parts, strict=True):
+        array = numbers[id(checked.args[param])]
         usages.append(Usage(array, None if array in blank else read, written))
         blank -= {array} if written else set()
     return usages
 
 
-def _step(rt: Runtime, request: Request, usages: list[Usage], costs: Costs, sources: Counter[str]) -> Step:
-    name, shape, seconds = request.name, request.shape, {}
+def _step(rt: Runtime, checked: Launch, usages: list[Usage], costs: Costs, sources: Counter[str]) -> Step:
+    name, shape, seconds = checked.shape.name, checked.shape, {}
     for kind, nominal in _NOMINAL.items():
-        if request.pin and not request.pin.startswith(kind):
+        if checked.form.pin and not checked.form.pin.startswith(kind):
             continue
         timed = [device.id for device in rt.devices if device.kind == kind and shape.timing.measured(device.id)]
         if (name, kind) in costs.launch_s:
@@ -110,4 +110,4 @@ def _step(rt: Runtime, request: Request, usages: list[Usage], costs: Costs, sour
             source, seconds[kind] = "guessed from the source", nominal.kernel_s(shape.timing.size)
         sources[source] += 1
     fill = min(1, shape.items / _FILLING_ITEMS)
-    return Step(name, seconds, usages, shape.layout.groups, shape.items, request.partition, fill)
+    return Step(name, seconds, usages, shape.layout.groups, shape.items, checked.form.partition, fill, checked.form)

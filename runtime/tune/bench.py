@@ -9,17 +9,18 @@ from itertools import product
 
 from runtime.access.directives import code_only, directives
 from runtime.access.grid import Grid
-from runtime.api.bound_job import BoundJob
-from runtime.api.jobs import JobResult, run_job
-from runtime.api.request import Request
-from runtime.api.setup import Setup
-from runtime.api.subjects import job_digest, subjects, tuning_digest, visit
-from runtime.api.verify import compare
+from runtime.check.forms import admit
 from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
-from runtime.devices.rig import Rig
+from runtime.devices.kernel_timer import KernelTimer
 from runtime.errors import InputError, TandemError, located
+from runtime.execute.launches import Launch
 from runtime.job.model import Defines, Loop, Step
+from runtime.jobrun.bound_job import BoundJob
+from runtime.jobrun.jobs import JobResult, run_job
+from runtime.jobrun.setup import Setup
+from runtime.jobrun.subjects import job_digest, subjects, tuning_digest, visit
+from runtime.jobrun.verify import compare
 from runtime.plan.calls import DEFAULT
 from runtime.tune.defines import Choice, redefined
 from runtime.tune.results import Candidate, Result, Trial
@@ -41,7 +42,7 @@ class Bench:
         self._visits, self._at = visit(self._rt, self._bound, setup.seed, tuning=True), -1
         self._seed, self._of_job = setup.seed, job_digest(job)
         self._named = self._bound.arrays
-        self._rigs: dict[str, Rig] = {}
+        self._timers: dict[str, KernelTimer] = {}
         # By device: the job's result, if the launch has defines and is in a loop.
         self._wholes: dict[str, JobResult] = {}
         self._confirmed: set[tuple[str, Defines]] = set()
@@ -51,29 +52,29 @@ class Bench:
         found = []
         for index, (task, step) in enumerate(self._subjects):
             with located(self._bound.job.path), located(step.place):
-                self._rt.launcher.check(request := self._request(step, ()))
-            able = [device for device in self._rt.hardware if device.id not in request.refused]
+                checked = admit(self._checked(step, ()), self._rt.session)
+            able = [device for device in self._rt.hardware if device.id not in checked.refused]
             for device in {device.model: device for device in reversed(able)}.values():
                 result, estimate_s = (
-                    self._result(step, request, device),
-                    request.shape.timing.seconds(device.id, 1, False),
+                    self._result(step, checked, device),
+                    checked.shape.timing.seconds(device.id, 1, False),
                 )
-                space, why = self._space(step, request, device)
+                space, why = self._space(step, checked, device)
                 found.append(Target(index, task, device.id, result, space, why, estimate_s))
         return sorted(found, key=lambda target: (target.subject, target.estimate_s))
 
-    def _result(self, step: Step, request: Request, device: Device) -> Result:
-        layout, digest = request.launch.layout, tuning_digest(self._bound.job, step, self._of_job)
+    def _result(self, step: Step, checked: Launch, device: Device) -> Result:
+        layout, digest = checked.shape.layout, tuning_digest(self._bound.job, step, self._of_job)
         size = (layout.grid.size, layout.footprint.operations)
-        return Result(step.name, request.shape.costs.key, device.model, device.driver, digest, *size)
+        return Result(step.name, checked.shape.costs.key, device.model, device.driver, digest, *size)
 
-    def _space(self, step: Step, request: Request, device: Device) -> tuple[list[Point], str]:
+    def _space(self, step: Step, checked: Launch, device: Device) -> tuple[list[Point], str]:
         """Also says why the local size stays, if it does."""
-        layout, space = request.launch.layout, list[Point]()
-        if any(layout.summary.writes(index) for index in request.launch.images):
+        layout, space = checked.shape.layout, list[Point]()
+        if any(layout.summary.writes(index) for index in layout.images):
             return [], "it writes an image"
         with located(self._bound.job.path), located(step.place):
-            _check_tunable(step, request.launch.source.text)
+            _check_tunable(step, layout.source.text)
         factors = [step.coarsen[device.info.kind]] if device.info.kind in step.coarsen else FACTORS
         for values in product(*step.tunable.values()):
             chosen = dict(zip(step.tunable, values, strict=True))
@@ -88,8 +89,8 @@ class Bench:
             space += points(grid, device.traits, device.units, usable, defines, place)
         return space, layout.tied
 
-    def _request(self, step: Step, defines: Defines) -> Request:
-        return self._bound.request(step.with_defines(defines), self._named)
+    def _checked(self, step: Step, defines: Defines) -> Launch:
+        return self._bound.checked(step.with_defines(defines), self._named)
 
     def prepare(self, subject: int, device: str) -> float:
         """Run the job up to the launch, and the launch as it stands, for the result that candidates must give.
@@ -97,17 +98,18 @@ class Bench:
         Returns what a trial may spend on running the whole job.
         """
         while self._at < subject:
-            self._rigs, self._wholes, self._confirmed = {}, {}, set()
+            self._timers, self._wholes, self._confirmed = {}, {}, set()
             with located(self._bound.job.path):
                 (_, self._named), self._at = next(self._visits), self._at + 1
-        if device not in self._rigs:
-            step, rig = self._subjects[subject].step, Rig(self._devices[device])
+        if device not in self._timers:
+            step, timer = self._subjects[subject].step, KernelTimer(self._devices[device])
             try:
-                rig.load(self._request(step, ()).launch, DEFAULT)()
-                rig.expect()
+                checked = self._checked(step, ())
+                timer.load(checked.shape.layout, checked.args, DEFAULT)()
+                timer.expect()
             except DEVICE_ERRORS as error:
                 raise InputError(_brief(error)) from None
-            self._rigs[device] = rig
+            self._timers[device] = timer
             if step.tunable and isinstance(self._bound.job.steps[self._subjects[subject].task], Loop):
                 self._wholes[device] = self._whole_job(device, ())
         return sum(self._wholes[device].seconds.values()) if device in self._wholes else 0
@@ -117,16 +119,16 @@ class Bench:
         return run_job(self._rt, job, self._seed)
 
     def _load(self, device: str, candidate: Candidate) -> Callable[[], float]:
-        request = self._request(self._subjects[self._at].step, candidate.defines)
-        self._rt.launcher.check(request)
-        layout = request.launch.layout
-        if device in request.refused:
-            raise InputError(request.refused[device])
+        checked = self._checked(self._subjects[self._at].step, candidate.defines)
+        admit(checked, self._rt.session)
+        layout = checked.shape.layout
+        if device in checked.refused:
+            raise InputError(checked.refused[device])
         if candidate.setting != DEFAULT and layout.tied:
             raise InputError(layout.tied)
         if candidate.coarsen > 1 and not layout.edits.coarse_source:
             raise InputError("its source cannot be coarsened")
-        return self._rigs[device].load(request.launch, candidate.setting)
+        return self._timers[device].load(layout, checked.args, candidate.setting)
 
     def trial(self, device: str, candidate: Candidate, default: Trial | None, best_s: float) -> tuple[Trial, bool]:
         """Also returns whether the device or the process may have been spoiled."""
@@ -135,7 +137,7 @@ class Bench:
         except (InputError, *DEVICE_ERRORS) as error:
             return Trial(candidate, problem=_brief(error)), False
         try:
-            self._rigs[device].reset()
+            self._timers[device].reset()
             first_s = run()
             if problem := self._mismatch(device, candidate.defines):
                 return Trial(candidate, problem=f"its output is wrong: {problem}"), True
@@ -149,7 +151,7 @@ class Bench:
     def _mismatch(self, device: str, defines: Defines) -> str:
         """A loop's first launch may meet only zeros, so there the job's outputs must match too."""
         for name, array in self._named.items():
-            pair = self._rigs[device].difference(array)
+            pair = self._timers[device].difference(array)
             if pair and not (found := compare(self._bound.buffers[name], *pair)).passed:
                 return found.example
         if defines and device in self._wholes and (device, defines) not in self._confirmed:
@@ -171,11 +173,11 @@ class Bench:
     def adopt(self, device: str, result: Result) -> tuple[str, tuple[int, ...], int]:
         """Teach the cost model. Returns the result's `variant`."""
         step = self._subjects[self._at].step
-        request, costs = self._request(step, result.best.defines), self._rt.launcher.common.costs
+        checked, costs = self._checked(step, result.best.defines), self._rt.session.costs
         for _ in range(_FEWEST_RUNS):
-            request.shape.timing.observe(device, request.shape.items, False, result.best_s, 0)
+            checked.shape.timing.observe(device, checked.shape.items, False, result.best_s, 0)
         costs.save()
-        return request.shape.costs.key, request.launch.layout.grid.size, request.launch.layout.footprint.operations
+        return checked.shape.costs.key, checked.shape.layout.grid.size, checked.shape.layout.footprint.operations
 
 
 def _ratio(run: Callable[[], float], first_s: float, rival: Callable[[], float], hopeless: float) -> float:

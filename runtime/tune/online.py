@@ -36,9 +36,20 @@ class OnlineTuner:
     def earn(self, kernel_s: float) -> None:
         self.credit_s += SHARE * kernel_s
 
-    def propose(self) -> Setting | None:
+    @property
+    def is_waiting(self) -> bool:
+        """For the report of a trial."""
+        return self._waiting
+
+    def lacking_s(self) -> float:
+        """What kernels must still run to pay for the next trial."""
+        if self._next is None:
+            return math.inf
         wary = self._next not in self._launched or self._usual_s == math.inf
-        if self._next is None or self._waiting or self.credit_s < (self._new_s if wary else 0):
+        return max(0.0, self._new_s * wary - self.credit_s) / SHARE
+
+    def propose(self) -> Setting | None:
+        if self._next is None or self._waiting or self.lacking_s():
             return None
         self._waiting = True
         return self._next.setting

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from runtime.api.setup import Setup
 from runtime.errors import InputError
+from runtime.jobrun.setup import Setup
 from runtime.measure.noise import is_faster
 from runtime.measure.remote import Lost, Remote
 from runtime.tune import results

@@ -74,11 +74,13 @@ def analysis(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         workload = Workload.load(path.stem, {})
         for step in workload.steps[:8]:
             args = workload.arguments(step, workload.arrays)
-            bind = partial(rt.kernel(step.source, step.name).request, step.size, step.local, args, None, None, None)
+            bind = partial(
+                rt.kernel(step.source, step.name).checker.check, step.size, step.local, args, None, None, None
+            )
 
             def plan(bind: partial = bind) -> None:  # type: ignore[type-arg]
-                launch = bind().launch
-                plan_stages(launch.layout, launch.layout.grid.whole, device.limits(launch))
+                shape = bind().shape
+                plan_stages(shape.layout, shape.whole, device.target.limits())
 
             cold.append(timeit.timeit(plan, number=1))
             repeated.append(timeit.timeit(plan, number=200) / 200)

@@ -12,9 +12,9 @@ from benchmarks.plain import Plain
 from benchmarks.suite import GRAPHS, SIZES, params
 from benchmarks.workload import Workload, bundled, median_seconds
 from runtime import Runtime, cache
-from runtime.api.jobs import run_job
 from runtime.host import usable_cores
 from runtime.job.model import Job
+from runtime.jobrun.jobs import run_job
 
 
 def first_runs(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:

@@ -21,14 +21,14 @@ def recording(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     for kind in plain:
         with Runtime(devices=kind, tuning=False) as on, Runtime(devices=kind, tuning=False) as off:
             workload, kernel_s = _about_a_millisecond(on)
-            step, on.launcher.direct.always_timed = workload.steps[0], True
+            step, on.session.executor.always_timed = workload.steps[0], True
             for label, count in (("50 launches, then a wait", 50), ("each launch waited for", 1)):
                 workload.steps = [step] * count
                 timed, untimed = (_resident(workload, each) for each in (on, off))
                 ratios = []
                 for _ in range(40):
                     timed_s = statistics.median(seconds_of(timed) for _ in range(50 // count))
-                    with mock.patch("runtime.api.direct.TINY_S", math.inf):
+                    with mock.patch("runtime.execute.executor._TIMED_S", math.inf):
                         ratios.append(timed_s / statistics.median(seconds_of(untimed) for _ in range(50 // count)))
                 assert on.history[-1].phases and not off.history[-1].phases
                 cost = statistics.median(ratios) - 1
@@ -48,7 +48,7 @@ def _about_a_millisecond(rt: Runtime) -> tuple[Workload, float]:
 
 def _kernel_s(workload: Workload, rt: Runtime) -> list[float]:
     """Of each step: the median of the runs after the first."""
-    rt.launcher.direct.always_timed = True
+    rt.session.executor.always_timed = True
     run, laps, start_s = _resident(workload, rt), list[list[float]](), time.perf_counter()
     while len(laps) < 6 or (len(laps) < 16 and time.perf_counter() < start_s + 0.1):
         run()
@@ -59,7 +59,7 @@ def _kernel_s(workload: Workload, rt: Runtime) -> list[float]:
 
 def _predicted_s(workload: Workload, step: Step, rt: Runtime) -> float:
     args = workload.arguments(step, workload.arrays)
-    request = rt.kernel(step.source, step.name).request(step.size, step.local, args, None, None, None)
+    request = rt.kernel(step.source, step.name).checker.check(step.size, step.local, args, None, None, None)
     return request.shape.timing.seconds(rt.devices[0].id, 1, False)
 
 

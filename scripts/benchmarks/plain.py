@@ -14,10 +14,10 @@ import pyopencl
 
 from benchmarks.workload import Run, Workload, median_seconds
 from runtime import LocalMemory, Runtime
-from runtime.api.bound_job import Arrays
-from runtime.api.scalars import pack
+from runtime.check.scalars import pack
 from runtime.devices.discovery import discover
 from runtime.job.model import BufferName
+from runtime.jobrun.bound_job import Arrays
 
 cl: Any = pyopencl
 

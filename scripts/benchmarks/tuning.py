@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.plain import Plain
 from benchmarks.workload import KERNELS, Workload, seconds_of
 from runtime import Runtime
-from runtime.api.setup import Setup
+from runtime.jobrun.setup import Setup
 from runtime.tune.bench import Bench
 from runtime.tune.results import Candidate, Trial
 from runtime.tune.session import Session

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime import Runtime
-from runtime.api.bound_job import Arrays, fill, launches
-from runtime.api.chain import renamed
-from runtime.api.verify import compare
 from runtime.job import load_job
 from runtime.job.model import Buffer, BufferName, Job, Step
+from runtime.jobrun.bound_job import Arrays, fill, launches
+from runtime.jobrun.chain import renamed
+from runtime.jobrun.verify import compare
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 MIB = 1 << 20

@@ -1,0 +1,1 @@
+"""Checks a call against its kernel: the signature, sizes, types and bounds."""

@@ -1,0 +1,129 @@
+"""Gives tickets to their devices. The caller does, unless that would block; then the line's issuer does."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from runtime import breadcrumbs
+from runtime.access.grid import Grid
+from runtime.devices.crew import Job
+from runtime.devices.flight import Tokens
+from runtime.devices.health import DEVICE_ERRORS
+from runtime.execute.log import Log, Pause
+from runtime.execute.tickets import BoundPlan, Line, Ticket
+
+
+class Issuer:
+    """Unless it says otherwise, callers hold the lock."""
+
+    def __init__(self, log: Log) -> None:
+        self._log, self._dead = log, log.buffers.dead
+        self.cancelled: BaseException | None = None  # no launch that has been held up is to start
+
+    def repeat(self, bound: BoundPlan, tokens: Tokens, grid: Grid | None) -> Ticket | None:
+        """Use a plan again, as it is bound. None if the call must be looked at afresh."""
+        log, line, decision = self._log, bound.line, bound.decision
+        if bound.repeats is None or decision.left <= decision.floor or len(line.open) >= line.depth:
+            return None
+        if log.trouble or log.reading or self._dead:
+            return None
+        decision.left -= 1
+        log.next_id = (id := log.next_id) + 1
+        log.tickets.append(ticket := Ticket(id, bound, tokens, grid, []))
+        bound.last = ticket
+        if line.waiting or not line.open:
+            self.enter(ticket)
+            return ticket
+        line.open.append(ticket)
+        try:
+            bound.flight.run(tokens, grid, ticket.events)
+        except DEVICE_ERRORS as error:
+            self._fail(ticket, error)
+        return ticket
+
+    def enter(self, ticket: Ticket) -> None:
+        """For one that is in the log."""
+        log, bound, line = self._log, ticket.bound, ticket.bound.line
+        if not line.open:
+            line.since_s = time.perf_counter()
+        line.open.append(ticket)
+        if log.trouble:
+            return
+        if line.waiting or not (bound.flight.issued or (not bound.ends and bound.flight.is_quick())):
+            ticket.queued = True
+            line.waiting.append(ticket)
+            if len(line.waiting) == 1:
+                line.issuer.start(partial(self._serve, line))
+        else:
+            try:
+                self._issue(ticket)
+            except DEVICE_ERRORS as error:
+                self._fail(ticket, error)
+        if log.is_asleep:
+            log.is_asleep = False
+            log.poke()
+
+    def _issue(self, ticket: Ticket) -> None:
+        """With the lock, or in the line's issuer."""
+        bound, flight = ticket.bound, ticket.bound.flight
+        if flight.issued:
+            flight.run(ticket.tokens, ticket.grid, ticket.events)
+            flight.flush()
+            return
+        if bound.fresh and bound.form:
+            breadcrumbs.leave("running", bound.form.shape.name, flight.device.id)
+        earlier = [event for each in bound.follows for event in each.events[-1:]]
+        bound.ends = bound.follows = ()
+        flight.alone = bound.line.open[0] is ticket
+        flight.issue(ticket.tokens, ticket.grid, ticket.events, earlier, partial(_land, bound.line))
+
+    def _fail(self, ticket: Ticket, error: BaseException) -> None:
+        ticket.fault = error
+        self._log.report_trouble()
+
+    def _serve(self, line: Line) -> None:
+        """In the line's issuer, without the lock."""
+        guard, issued = self._log.guard, None
+        while step := guard.run(self._next, line, issued):
+            issued = step if isinstance(step, Ticket) else None
+            try:
+                self._issue(step) if isinstance(step, Ticket) else step()
+            except Exception as error:  # it must reach the user, whatever it is, or they would wait for ever
+                return guard.run(self._fail, line.waiting[0], error)
+        return None
+
+    def _next(self, line: Line, issued: Ticket | None) -> Ticket | Pause | None:
+        log = self._log
+        if issued:
+            line.waiting.popleft()
+            watched, issued.queued, issued.watched = issued.watched, False, False
+            if (watched or issued.bound.plan.blocks) and not log.trouble:
+                log.watch(issued, timely=True)
+        if log.trouble or not line.waiting:
+            return None
+        ticket, bound = line.waiting[0], line.waiting[0].bound
+        if self.cancelled and bound.form:
+            return self._fail(ticket, self.cancelled)  # type: ignore[func-returns-value]
+        if bound.flight.issued:
+            return ticket
+        if earlier := next((each for each in bound.ends if not each.period), None):
+            return log.pause_for(earlier, patient=True)
+        if line.open[0] is not ticket:
+            if line.device.is_open and not bound.flight.has_room():
+                return log.pause_for(line.open[0], patient=True)
+            if bound.plan.blocks:  # the host's part must not write what an earlier failure may have spoiled
+                log.watch(line.open[-len(line.waiting) - 1])
+        return ticket
+
+
+def _land(line: Line, work: Callable[[], None]) -> Job:
+    def unless_failed() -> None:
+        try:
+            if line.failure:
+                raise line.failure
+            work()
+        except Exception as error:
+            line.failure = error
+            raise
+
+    return line.lander.start(unless_failed)

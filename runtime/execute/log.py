@@ -1,0 +1,290 @@
+"""The tickets that are not committed yet, and seeing them end. Whoever waits for one retires it and all before it.
+
+A ticket has ended once its events are known to be good. It is committed later, when its results are about to be seen.
+Until then it can be done again, from the residences that its buffers had settled on.
+
+The log, the tickets' events and `Buffer.settled` are the facts. Each changes in one step, or by steps that may be made
+twice. All else is worked out from them by `recovery`, so an exception may strike at any line that holds the lock.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from operator import attrgetter
+
+from runtime.devices.device import Device
+from runtime.devices.health import DEVICE_ERRORS
+from runtime.devices.launching import has_ended, wait_for
+from runtime.devices.pinning import Sightings
+from runtime.engine.history import History
+from runtime.execute.rows import rows_of
+from runtime.execute.tickets import BoundPlan, Line, Period, Ticket
+from runtime.interrupts import Guard
+from runtime.memory.buffers import Buffer, Buffers
+from runtime.memory.locks import write_locks
+from runtime.plan.moves import allocation
+from runtime.plan.residence import after
+
+MOST_UNCOMMITTED = 10_000
+_BRIEF_S = 0.03  # a wait in the driver cannot be interrupted, so a longer one is left to the lander
+_MOST_POLLED = 64
+
+Pause = Callable[[], object]  # to be made without the lock
+_bound = attrgetter("bound")
+
+
+class Log:
+    """Unless it says otherwise, callers hold the lock."""
+
+    def __init__(self, devices: Sequence[Device], buffers: Buffers, sightings: Sightings | None) -> None:
+        self.guard, self.buffers, self._sightings = Guard(self.report_trouble), buffers, sightings
+        self.work = {device.id: Line(device, fetches=False) for device in devices}
+        self.fetching = {device.id: Line(device, fetches=True) for device in devices if not device.in_place}
+        self.host = Line(devices[0], fetches=True)  # for plans with no commands
+        self.lines = [*self.work.values(), *self.fetching.values(), self.host]
+        self.tickets: list[Ticket] = []  # in the order of their submission
+        self.history, self.next_id = History(), 0
+        self.trouble = False  # nothing may change until recovery is done
+        self.repeats: dict[Hashable, BoundPlan] = {}  # by the key of their calls
+        self.reading: list[Ticket] = []  # that no repeat may pass
+        self.undelivered: dict[Buffer, int] = {}  # the NumPy arrays with results to fetch, each since which launch
+        self._sleepers: list[tuple[Callable[[], object], threading.Lock]] = []
+        self.poke: Callable[[], object] = bool  # wakes the session's thread
+        self.is_asleep = True  # that thread, until it is poked
+        self.wants_news = False  # that thread, of every ticket that ends
+
+    def report_trouble(self) -> None:
+        self.trouble = True
+        self.poke()
+
+    def sleep_until(self, condition: Callable[[], object], timeout_s: float = -1) -> Pause:
+        """Or until there is trouble."""
+        (bell := threading.Lock()).acquire()
+        self._sleepers.append((condition, bell))
+        return partial(bell.acquire, True, timeout_s)
+
+    def wake(self, everyone: bool = False) -> None:
+        if self._sleepers:
+            for condition, bell in self._sleepers:
+                if bell.locked() and (everyone or condition()):
+                    bell.release()
+            self._sleepers = [] if everyone else [pair for pair in self._sleepers if not pair[0]()]
+
+    def pause_for(self, ticket: Ticket, patient: bool = False) -> Pause:
+        """Until an open ticket has ended. A `patient` thread gets no interrupts."""
+        line = ticket.bound.line
+        batch = _up_to(line, ticket)
+        certain = not line.doubtful or line.doubtful.period
+        brief = certain and len(batch) * line.each_s < _BRIEF_S and line.due_s < time.perf_counter() + _BRIEF_S
+        if not ticket.queued and (patient or brief):
+            return partial(self._see_out, line, batch, True)
+        self.watch(ticket, timely=True)
+        return self.sleep_until(lambda: ticket.period)
+
+    def watch(self, ticket: Ticket, timely: bool = False) -> None:
+        """Have the lander retire it. With `timely` that is soon enough to tell how long it has taken."""
+        if not (ticket.watched or ticket.period):
+            ticket.watched = True
+            if not ticket.queued:
+                line = ticket.bound.line
+                line.lander.start(partial(self._see_out, line, _up_to(line, ticket), timely))
+
+    def poll(self, ticket: Ticket) -> None:
+        """Retire it if that means no waiting."""
+        if (
+            not (ticket.period or ticket.queued)
+            and len(batch := _up_to(line := ticket.bound.line, ticket)) < _MOST_POLLED
+        ):
+            try:
+                if not any(
+                    each.bound.plan.blocks or (each.events and not has_ended(each.events[-1])) for each in batch
+                ):
+                    self._retire(line, batch, verify(batch), False)
+            except DEVICE_ERRORS:
+                self.watch(ticket)
+
+    def _see_out(self, line: Line, batch: list[Ticket], timely: bool) -> None:
+        """Without the lock."""
+        self.guard.run(self._retire, line, batch, verify(batch), timely)
+
+    def _retire(self, line: Line, batch: list[Ticket], failure: BaseException | None, timely: bool) -> None:
+        if batch[-1].period:
+            return
+        line.failure = line.failure or failure
+        if batch[0].period:
+            batch = _up_to(line, batch[-1])
+        bounds: Iterable[BoundPlan] = dict.fromkeys(map(_bound, batch))
+        if failure or self.trouble or any(map(tampering, bounds)):
+            return self.report_trouble()
+        commits = len(self.tickets) - len(line.open) > MOST_UNCOMMITTED
+        for bound in bounds:
+            bound.flight.complete()
+            commits |= bound.plan.writes_host
+        period = Period(line.since_s, now_s := time.perf_counter(), batch[0].id, batch[-1].id)
+        for ticket in batch:
+            conclude(ticket, period)
+        del line.open[: len(batch)]
+        line.since_s, line.due_s = now_s, line.due_s if line.open else 0
+        for bound in bounds:
+            bound.flight.release()
+        if timely:
+            _note_pace(line, bounds, period, len(batch))
+        if self.reading:
+            self.reading = [ticket for ticket in self.reading if not ticket.period]
+        if commits:
+            self.commit()
+        self.wake()
+        if self.wants_news:
+            self.poke()
+        return None
+
+    def commit(self) -> None:
+        """Of the tickets that have ended. Arrays that nothing uses any more go back to the user."""
+        done, rest = self.tickets, list[Ticket]()
+        if done and any([line.open for line in self.lines]):  # noqa: C419 - it is quicker
+            done, rest = [each for each in done if each.period], [each for each in done if not each.period]
+        if not done:
+            return
+        bounds: Iterable[BoundPlan] = dict.fromkeys(map(_bound, done))
+        for bound in bounds:
+            for effect in () if bound.plan.only_runs else bound.plan.effects:
+                buffer = bound.buffers[effect.slot]
+                buffer.settled = after(buffer.settled, effect)
+        self.tickets = rest
+        self.history.add(len(done) - [bound.form for bound in bounds].count(None), partial(rows_of, done))
+        for bound in bounds:
+            if bound.last.period:
+                bound.committed = bound.last
+                if bound.repeats is None or bound.borrows:
+                    self.detach(bound)
+        for buffer in {buffer: None for bound in bounds for buffer in bound.buffers}:
+            self.tidy(buffer)
+
+    def retract(self, bound: BoundPlan) -> None:
+        """Like calls must be looked at afresh."""
+        if bound.repeats is not None:
+            self.repeats.pop(bound.repeats, None)
+            bound.repeats = None
+            if bound.committed is bound.last:
+                self.detach(bound)
+
+    def retract_all(self) -> None:
+        for bound in list(self.repeats.values()):
+            self.retract(bound)
+
+    def detach(self, bound: BoundPlan) -> None:
+        """Its last ticket has been committed."""
+        if bound.repeats is not None:
+            self.repeats.pop(bound.repeats, None)
+            bound.repeats = None
+        for buffer in bound.buffers:
+            buffer.users.pop(bound, None)
+            buffer.writers.pop(bound, None)
+        bound.flight.abandon()
+
+    def tidy(self, buffer: Buffer) -> None:
+        """Release it, or end its being written, if the time for that has come."""
+        if buffer.writers or buffer.pending_writers or buffer.owner is None:
+            return
+        idle = not (buffer.users or buffer.pending)
+        if buffer.lasting:
+            if idle and buffer in self.buffers.dying:
+                self._release(buffer)
+        elif buffer.residence.at_home:
+            self.undelivered.pop(buffer, None)
+            if idle:
+                self._release(buffer)
+            elif buffer.writer or any(loan.written for loan in buffer.loans.values()):
+                for loan in buffer.loans.values():
+                    loan.written = False
+                write_locks.lend(buffer.loans.values())
+                buffer.writer = None
+
+    def _release(self, buffer: Buffer) -> None:
+        if loop := buffer.loop:
+            loop.crossed(buffer.copies, buffer.copied_bytes, buffer.pinned)
+            loop.leave(buffer, self.next_id)
+        if self._sightings and buffer.place and not buffer.lasting:
+            self._sightings.note(buffer.owner, buffer.nbytes)
+        while buffer.memory:
+            device, memory = buffer.memory.popitem()
+            forget_copy(line := self.work[device], buffer)
+            if line.device.is_open:
+                line.device.resources.buffers.give(memory)
+        self.buffers.release(buffer)
+
+    def release_dead(self) -> None:
+        """The buffers of the lasting arrays that are gone."""
+        for buffer in self.buffers.collect_dead():
+            for bound in list(buffer.users):
+                self.retract(bound)
+            self.tidy(buffer)
+
+
+def forget_copy(line: Line, buffer: Buffer) -> None:
+    if buffer in line.kept:
+        del line.kept[buffer]
+        line.kept_bytes -= allocation(buffer.nbytes)
+
+
+def _up_to(line: Line, ticket: Ticket) -> list[Ticket]:
+    return line.open.copy() if line.open[-1] is ticket else line.open[: line.open.index(ticket) + 1]
+
+
+def verify(batch: Sequence[Ticket]) -> BaseException | None:
+    """Waits for the tickets, and notes the faults of those that have failed. Returns the first."""
+    try:
+        wait_for([event for ticket in batch for event in ticket.events])
+    except DEVICE_ERRORS as error:
+        if len(batch) == 1 or not any([verify([ticket]) for ticket in batch]):  # noqa: C419 - each must be seen to
+            for ticket in batch:
+                ticket.fault = ticket.fault or error
+        return error
+    for ticket in batch:
+        if ticket.bound.plan.blocks:
+            try:
+                for progress in ticket.bound.flight.progress:
+                    progress.wait()
+            except Exception as error:  # only a thread that gets no interrupts waits for such a plan
+                ticket.fault = ticket.fault or error
+                return error
+    return None
+
+
+def tampering(bound: BoundPlan) -> BaseException | None:
+    """Whether the user has changed an array that it reads."""
+    if bound.borrows:
+        for buffer, needed in zip(bound.buffers, bound.plan.needed, strict=True):
+            for loan in buffer.loans.values() if needed else ():
+                if loan.sample and (error := loan.tampering()):
+                    return error
+    return None
+
+
+def conclude(ticket: Ticket, period: Period) -> None:
+    """Its commands are done."""
+    bound = ticket.bound
+    if bound.flight.timed and bound.form and not ticket.stamps:
+        try:
+            ticket.stamps = bound.flight.stamps(ticket.events)
+        except DEVICE_ERRORS as error:  # only the timings are lost
+            bound.line.device.health.note(error)
+    elif credited := bound.credited:
+        credited.fetched_bytes += bound.plan.batches[0].bytes_out
+        credited.fetched_s, bound.credited = period.end_s, None
+    ticket.period, ticket.events = period, []
+
+
+def _note_pace(line: Line, bounds: Iterable[BoundPlan], period: Period, tickets: int) -> None:
+    """If all the launches were of one loop, and none had to be decided on."""
+    loop = None
+    for bound in bounds:
+        if not bound.form:
+            tickets -= 1
+        elif bound.fresh or (loop and bound.form.loop is not loop):
+            return
+        else:
+            loop = bound.form.loop
+    if loop:
+        loop.samples[line.device.id].append((period.end_s - period.start_s, tickets))

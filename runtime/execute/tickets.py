@@ -1,0 +1,125 @@
+"""Plans bound to buffers, each use of one, and the order in which a device gets them."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from runtime.access.grid import Chunk, Grid
+from runtime.devices.crew import Crew
+from runtime.devices.device import Device
+from runtime.devices.flight import Flight, Tokens
+from runtime.devices.launching import Event
+from runtime.devices.timing import Stamps
+from runtime.engine.loops import Decision
+from runtime.execute.launches import Form
+from runtime.memory.buffers import Buffer
+from runtime.plan.commands import Plan
+
+MOST_AHEAD = 1024  # launches on one line
+
+
+class Line:
+    """Tickets that one device gets in order. Each device has one line for its work, and one for fetches from it."""
+
+    def __init__(self, device: Device, fetches: bool) -> None:
+        self.device, self.fetches = device, fetches
+        self.issuer, self.lander = Crew(1), Crew(1)  # for commands that block, and for waiting
+        self.kept: dict[Buffer, None] = {}  # that the device has copies of, longest unused first
+        self.kept_bytes = self.turn = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self.open: list[Ticket] = []  # that have not ended
+        self.waiting: deque[Ticket] = deque()  # the last of those, which are for the issuer to issue
+        self.since_s = 0.0  # when the oldest could start
+        self.due_s = 0.0  # when they should have ended, leaving out repeats
+        self.each_s = 0.0  # that the latest launch should take
+        self.depth = MOST_AHEAD  # of `open`, at which a caller must wait
+        self.doubtful: Ticket | None = None  # the latest that may take long
+        self.failure: BaseException | None = None
+
+
+class Period(NamedTuple):
+    """In which tickets ran that were seen to end together."""
+
+    start_s: float
+    end_s: float
+    first_id: int = 0
+    last_id: int = 0
+
+
+class BoundPlan:
+    """A plan with its buffers. It has one ticket, or if it `repeats`, one for each like call."""
+
+    last: "Ticket"
+    committed: "Ticket | None" = None  # the last, at the latest commit that it had ended by
+    first_id = 0
+    form: Form | None = None  # if it is a launch's; so are the next three
+    chunk: Chunk = ()
+    is_slice = False
+    undelivered: Sequence[Buffer] = ()  # whose results it leaves on the device, though they are due at home
+    fresh = False  # the engine has placed it
+    borrows = False  # it has NumPy arrays
+    avoids: Sequence[Device] = ()  # that have failed at it
+    credited: "Ticket | None" = None  # whose results it fetches
+    repeats: Hashable = None  # the key of the calls that may use it as it is
+    decision: Decision
+    ends: Sequence["Ticket"] = ()  # that must have ended before it is issued
+    follows: Sequence["Ticket"] = ()  # in other queues of its device
+
+    def __init__(self, plan: Plan, line: Line, buffers: Sequence[Buffer], flight: Flight) -> None:
+        self.plan, self.line, self.buffers, self.flight = plan, line, buffers, flight
+
+
+class Ticket(Struct, eq=False):
+    """One use of a plan."""
+
+    id: int  # of its task
+    bound: BoundPlan
+    tokens: Tokens
+    grid: Grid | None
+    events: list[Event]
+    period: Period | None = None  # once it has ended
+    queued: bool = False  # the issuer has yet to issue it
+    watched: bool = False  # the lander is to see it end
+    fault: BaseException | None = None  # of its commands, until recovery has dealt with that
+    error: BaseException | None = None  # of its task
+    parts: Sequence["Ticket"] = ()  # what was done in its stead
+    stamps: Sequence[dict[str, Stamps]] = ()  # by batch, if it was timed
+    recorded: Sequence[int] | None = None  # the batches that count, if not all do
+    fetched_bytes: int = 0  # of its results, afterwards
+    fetched_s: float = 0
+
+    def tree(self) -> "list[Ticket]":
+        return [self, *(each for part in self.parts for each in part.tree())] if self.parts else [self]
+
+
+class Placed:
+    """The tickets of a launch that has gone through the engine."""
+
+    period: Period | None = None  # once it will get no more
+    error: BaseException | None = None
+
+    def __init__(self, id: int) -> None:
+        self.id, self.parts = id, list[Ticket]()
+
+    def tree(self) -> list[Ticket]:
+        return [each for part in self.parts for each in part.tree()]
+
+
+Started: TypeAlias = Ticket | Placed  # what a task is a view of
+
+
+def failure_of(started: Started) -> BaseException | None:
+    """Once it has ended, and its results have been fetched."""
+    if started.error:
+        return started.error
+    loss = None
+    for ticket in started.tree():
+        if ticket.error:
+            return ticket.error
+        for buffer in () if ticket.parts else ticket.bound.undelivered:
+            loss = loss or buffer.loss
+    return loss

@@ -1,0 +1,122 @@
+"""What is left to wait for, until a task or all of them are done. Callers hold the lock."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from runtime.execute.dispatcher import Dispatcher
+from runtime.execute.executor import Executor
+from runtime.execute.log import Pause
+from runtime.execute.tickets import Placed, Started, Ticket
+from runtime.host import total_memory
+from runtime.memory.buffers import Buffer
+from runtime.plan.commands import WRITES
+
+MOST_PENDING = 4096  # launches that the selector has yet to place
+MOST_BORROWED = 2048  # arrays
+_SHARE_OF_MEMORY = 4
+
+
+def _last_open(tickets: Sequence[Ticket]) -> Ticket | None:
+    for ticket in reversed(tickets):
+        if not ticket.period:
+            return ticket
+    return None
+
+
+class Waits:
+    """Each question gets a pause after which to ask again, or None once the wait is over."""
+
+    def __init__(self, executor: Executor, dispatcher: Dispatcher) -> None:
+        self._executor, self._log, self._dispatcher = executor, executor.log, dispatcher
+        self._most_borrowed_bytes = total_memory() // _SHARE_OF_MEMORY
+
+    def for_task(self, started: Started) -> Pause | None:
+        if isinstance(started, Placed) and not started.period:
+            return self._log.sleep_until(lambda: started.period)
+        return self.for_tickets(self.tickets_of(started))
+
+    def tickets_of(self, started: Started) -> list[Ticket]:
+        """Those after which it has ended, and its results and those of its leaders are in their arrays."""
+        tickets, log, id = started.tree(), self._log, started.id
+        if log.undelivered:
+            lines = [ticket.bound.line for ticket in tickets]
+            due = [buffer for ticket in tickets for buffer in ticket.bound.undelivered]
+            for buffer, since in log.undelivered.items():
+                if since < id and not buffer.pending_writers and all(
+                    each.last.period or (each.last.id <= id and each.line in lines) or not access & WRITES
+                    for each, access in buffer.writers.items()
+                ):  # fmt: skip
+                    due.append(buffer)
+            tickets += self._deliveries(due, id)
+        return tickets
+
+    def _deliveries(self, buffers: Iterable[Buffer], id: int) -> list[Ticket]:
+        return [ticket for buffer in buffers for ticket in self._executor.deliver(buffer, id)]
+
+    def for_tickets(self, tickets: Sequence[Ticket]) -> Pause | None:
+        log = self._log
+        if log.trouble:
+            return log.sleep_until(lambda: not log.trouble)
+        if ticket := _last_open(tickets):
+            return log.pause_for(ticket)
+        log.commit()
+        return None
+
+    def for_all(self, last: int, homeward: Iterable[Buffer] = ()) -> Pause | None:
+        """The launches up to the `last`. The lasting buffers that are `homeward` come home too."""
+        log, dispatcher = self._log, self._dispatcher
+        if dispatcher.is_waiting and self._is_undecided(last):
+            return log.sleep_until(lambda: not self._is_undecided(last))
+        due = [buffer for buffer, since in log.undelivered.items() if since <= last]
+        deliveries = self._deliveries([*due, *homeward], last)
+        tickets = [
+            next((each for each in reversed(line.open) if each.id <= last), None) for line in log.lines if line.open
+        ]
+        return self.for_tickets([*filter(None, tickets), *deliveries])
+
+    def _is_undecided(self, last: int) -> bool:
+        return any(next(iter(each), last + 1) <= last for each in (self._dispatcher.pending, self._dispatcher.requests))
+
+    def for_buffer(self, buffer: Buffer, writers_only: bool) -> Pause | None:
+        """Until the launches that use it have ended, and it is given back as far as they are concerned."""
+        log = self._log
+
+        def is_placed() -> bool:
+            return not (buffer.pending_writers if writers_only else buffer.pending)
+
+        if not is_placed():
+            return log.sleep_until(is_placed)
+        deliveries = () if buffer.lasting else self._executor.deliver(buffer, log.next_id - 1)
+        pause = self.for_tickets(
+            [*(each.last for each in (buffer.writers if writers_only else buffer.users)), *deliveries]
+        )
+        if not pause:
+            log.tidy(buffer)
+        return pause
+
+    def is_far_ahead(self, started: Started) -> bool:
+        buffers = self._log.buffers
+        if len(buffers.borrowed) > MOST_BORROWED or buffers.borrowed_bytes > self._most_borrowed_bytes:
+            return True
+        if isinstance(started, Ticket):
+            return len(started.bound.line.open) >= started.bound.line.depth
+        return len(self._dispatcher.pending) > MOST_PENDING or any(map(self.is_far_ahead, started.parts))
+
+    def for_catching_up(self, started: Started) -> Pause | None:
+        """One wait, for about half of the work that has piled up before the launch."""
+        log, pending = self._log, self._dispatcher.pending
+        if len(pending) > MOST_PENDING:
+            return log.sleep_until(lambda: len(pending) < MOST_PENDING // 2)
+        own = started.tree()
+        for line in (ticket.bound.line for ticket in own):
+            if len(line.open) >= line.depth:
+                return log.pause_for(line.open[len(line.open) // 2])
+        if any(buffer.first_launch == started.id for ticket in own for buffer in ticket.bound.buffers):
+            borrowed = log.buffers.borrowed.values()
+            older = islice((each for each in borrowed if not each.pending), len(borrowed) // 2)
+            unused = [each for each in older if all(user.last.id < started.id for user in each.users)]
+            last = max([user.last.id for each in unused for user in each.users], default=started.id - 1)
+            return self.for_tickets(
+                [*(user.last for each in unused for user in each.users), *self._deliveries(unused, last)]
+            )
+        return None

@@ -1,0 +1,1 @@
+"""Binds a job to a Runtime, runs it and verifies it."""
