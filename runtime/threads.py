@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def in_threads(work: Sequence[Callable[[], T]], threads: int, name: str, brief: bool = False) -> list[T]:
-    """The results, in order. All of it has ended when this returns or raises; after an interrupt, only if it is `brief`."""
+    """The results, in order. All has ended when this returns or raises; after an interrupt, only if it is `brief`."""
     outcomes: list[tuple[Any, BaseException | None]] = [(None, None)] * len(work)
     left, ended, started = iter(list(enumerate(work))), threading.Lock(), list[int]()
     over = list[bool]()

@@ -39,6 +39,8 @@ SECTIONS = {
     "staging": datapath.staging,
     "traffic": datapath.traffic,
     "suite": suite.suite,
+    "small-passes": suite.small_passes,
+    "large-passes": suite.large_passes,
     "between": suite.between,
     "tenfold": suite.tenfold,
     "chain": launches.chain,

@@ -336,7 +336,7 @@ def test_a_faster_device_gets_a_chain_but_not_launches_that_each_pay_for_copies(
     monkeypatch.setattr(LaunchTiming, "seconds", lambda self, device, *_: 200e-6 if device == "cpu0" else 20e-6)
     monkeypatch.setattr(LaunchTiming, "measured", lambda *_: True)
     monkeypatch.setattr(MeasuredLink, "copy_s", lambda self, *_: 400e-6 * (self.place != "host"))
-    monkeypatch.setattr("runtime.execute.log._note_pace", lambda *_: None)  # the clock would give the lie to those
+    monkeypatch.setattr("runtime.engine.loops._FEWEST_PACE_SAMPLES", 10**6)  # the clock would give the lie to those
     with Runtime(standin_gpu=True, devices="gpu0,cpu") as rt:
         add, array = rt.kernel(SOURCE, "add"), ints()
         for _ in range(300):

@@ -72,12 +72,14 @@ def test_a_box_reaches_the_device_and_comes_back(rt, route, box, first_byte):
     memory = {device.id: device.resources.buffers.take(box.stop - first_byte)}
 
     def copy(host, region, upload):
-        slot, events = SimpleNamespace(host=host, memory=memory), []
+        slot = SimpleNamespace(host=host, memory=memory, address=host.ctypes.data)
         copies = {"uploads" if upload else "downloads": (Copy(0, 0, first_byte, (region,), route),)}
         batch = Batch(allocations=(Allocate(0, Mode.KEEP, everything, 0),), **copies)
         plan = Plan((batch,), (), (), (), (), bounce_bytes=region.nbytes, blocks=route is Route.STAGED)
-        (flight := Flight(device, plan, None, [slot], 0, False)).issue((), None, events, [], lander.start)
-        wait_for(events)
+        (flight := Flight(device, plan, None, [slot], 0, False)).issue(
+            ticket := SimpleNamespace(events=()), [], lander.start
+        )
+        wait_for(ticket.events)
         flight.progress[0].wait()
         flight.complete()
         flight.release()

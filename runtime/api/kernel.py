@@ -43,6 +43,8 @@ class Kernel:
         self._tokenizers = [tokenizer(param) for param in params]
         telling = [i for i, param in enumerate(params) if param.kind != "value" or i in self.checker.shaping]
         self._telling, self._unswept = _picker(telling), _picker([i for i in telling if i not in self._memo.indices])
+        self._fixed = _picker([i for i in telling if params[i].kind in ("value", "local")])
+        self._repeat_on, self._has_sampler = session.executor.issuer.repeat_on, any(p.kind == "sampler" for p in params)
         self._values = [index for index, param in enumerate(params) if param.kind == "value"]
         self._log, self._repeat, self._locked = session.log, session.executor.issuer.repeat, session.locked
 
@@ -76,6 +78,8 @@ class Kernel:
                 raise  # it is a signal handler's
             key, tokens, bound = None, (), None
         started: Started | None = self._locked(self._repeat, bound, tokens, None) if bound else None
+        if not started and key and not spoiling and (bound := self._log.repeats.get((key[:-1], self._fixed(tokens)))):
+            started = self._locked(self._repeat_on, bound, tokens, args)
         if not started or self.session.recordings:
             given = Given(global_size, local_size, global_offset, partition, device, args, tokens, key)
             started = started or self._launch(given)
@@ -139,7 +143,11 @@ class Kernel:
     def _start(self, given: Given, apart: bool) -> Started:
         """Its arrays are `apart` if no two can overlap without being the same."""
         launch, repeatable = self._memo.launch(given, apart)
-        return self.session.start(launch, (self._wide_key(given) if launch.grid else given.key) if repeatable else None)
+        if not repeatable or self._has_sampler:  # whose token is an id, which may come to be another's
+            return self.session.start(launch)
+        if launch.grid:
+            return self.session.start(launch, self._wide_key(given))
+        return self.session.start(launch, given.key, (given.key[:-1], self._fixed(given.tokens)))
 
     def bind(
         self,

@@ -80,7 +80,7 @@ class Memo:
         return admit(self._checker.check(*arguments, wide=wide), self._session)
 
     def _kind(self, given: Given, apart: bool) -> Hashable:
-        """Equal for calls that pass the same checks if their sizes and indices do. None if that cannot be told quickly."""
+        """Equal for calls that pass the same checks if their sizes and indices do. None if that is hard to tell."""
         args, tokens, kind = given.args, given.tokens, list[Hashable]((given.partition, given.device))
         ids = [tokens[index] for index in self._arrays]
         for index in self._arrays:

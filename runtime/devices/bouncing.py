@@ -1,6 +1,7 @@
 """Page-locked blocks for small copies. From ordinary memory a driver would copy more slowly, and block meanwhile."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ _LEAST_BYTES, _SLAB_BYTES = 4096, 1 << 20
 _ALLOWED_BYTES = 96 << 20
 
 
+@lru_cache(maxsize=256)
 def _size(nbytes: int) -> int:
     return max(_LEAST_BYTES, 1 << (nbytes - 1).bit_length())
 
@@ -24,8 +26,8 @@ class BouncePool:
     def has(self, nbytes: int) -> bool:
         return bool(self._idle[_size(nbytes)])
 
-    def may_grow(self, nbytes: int) -> bool:
-        return self._nbytes + _size(nbytes) <= _ALLOWED_BYTES
+    def has_room(self, nbytes: int) -> bool:
+        return self.has(nbytes) or self._nbytes + _size(nbytes) <= _ALLOWED_BYTES
 
     def take(self, nbytes: int) -> Bytes:
         """Unless it `has` one, this takes milliseconds."""
@@ -33,7 +35,7 @@ class BouncePool:
         try:
             return self._idle[size].pop()
         except IndexError:
-            if not self.may_grow(nbytes):
+            if not self.has_room(nbytes):
                 self.reset()
             slab = self._pinned.allocate(max(size, _SLAB_BYTES))
             first, *rest = np.split(slab, len(slab) // size)

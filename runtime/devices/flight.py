@@ -8,37 +8,33 @@ from typing import Any, NamedTuple, Protocol
 
 import pyopencl as cl
 
-from runtime.access.boxes import Box
 from runtime.access.grid import Grid
-from runtime.devices import merging
 from runtime.devices.arguments import kernel_arguments, make_image, read_image
-from runtime.devices.copies import Bytes, enqueue, packed, view
+from runtime.devices.copies import Bytes
 from runtime.devices.crew import Job
 from runtime.devices.device import Device
 from runtime.devices.launching import Enqueue, Event, LoadedKernel, follow, wait_for
+from runtime.devices.moving import Slot, StagedCopies, Transfer, transfers
 from runtime.devices.timing import Stamps, queued_ns, stamps
-from runtime.devices.transfers import Block, Handler
-from runtime.plan.arguments import ImageFormat
 from runtime.plan.calls import nd_range
-from runtime.plan.commands import Allocate, Batch, Copy, Fill, Merge, Plan, Route, Run
+from runtime.plan.commands import Allocate, Batch, Fill, Plan, Run
 from runtime.plan.layout import Layout
 from runtime.plan.memory import copy_bytes
 from runtime.plan.moves import Mode, allocation
 
 _WIDEST_FILL = 16
-_ANNOUNCED = 16  # batches whose staged uploads are prepared ahead
+_IN_PLACE, _KEEP = Mode.IN_PLACE, Mode.KEEP
 
 Tokens = tuple[Any, ...]  # a call's arguments: the bytes of each value, and what identifies the others
 Land = Callable[[Callable[[], None]], Job]  # runs work in the thread that waits for the device
 
 
-class Slot(Protocol):
-    address: int
-    nbytes: int
-    memory: dict[str, Any]  # its lasting copies, by device
+class Ticketed(Protocol):
+    """One use of a flight. Its kernels' events go into `events` first, and those of its copies once all are issued."""
 
-    @property
-    def host(self) -> Bytes: ...
+    tokens: Tokens
+    grid: Grid | None
+    events: tuple[Event, ...]
 
 
 class Program(NamedTuple):
@@ -49,15 +45,16 @@ class Program(NamedTuple):
 class Progress:
     """Of one batch."""
 
-    __slots__ = ("emptying", "end_s", "events", "landed", "queued_s", "reached_host", "start_s")
+    writes: Sequence[Event] = ()
+    kernels: Sequence[Event] = ()
+    reads: Sequence[Event] = ()
+    end_s = 0.0  # if the host had a part in its end
+    reached_host = False  # its downloads may have begun to write there
+    landed: Job | None = None
+    emptying: Sequence[Job] = ()
 
     def __init__(self) -> None:
-        self.events: dict[str, list[Event]] = {"write": [], "kernel": [], "read": []}
         self.start_s = self.queued_s = time.perf_counter()
-        self.end_s = 0.0  # if the host had a part in its end
-        self.reached_host = False  # its downloads may have begun to write there
-        self.landed: Job | None = None
-        self.emptying: Sequence[Job] = ()
 
     def wait(self) -> None:
         """For the host's part. Raises if that has failed."""
@@ -68,21 +65,19 @@ class Progress:
                 self.end_s = max(self.end_s, job.end_s)
 
 
-def _handlers(copy: Copy, host: Bytes) -> tuple[Handler | None, Handler | None]:
-    """For an upload, and for the download that goes with it."""
-    if isinstance(copy.fold, Merge):
-        return merging.merge(host, *copy.fold)
-    return merging.combine(host, copy.fold.atomic) if copy.fold else (None, None)
-
-
 class Flight:
     """A plan on a device, with its memory."""
 
     issued = False
     alone = False  # nothing was queued before it
+    torn = False  # a kernel was refused, perhaps after part of it had been launched
     clock_s: float | None = None  # the host's time when the device's clock was at 0
     _bounce: Bytes | None = None
     _tokens: Tokens = ()
+    _values: list[Any]  # of the kernel's arguments, which begin with so many `_leading` ones of our own
+    _leading: int
+    _uploads: Sequence[Transfer] = ()  # these two of the latest batch, but for the staged ones
+    _downloads: Sequence[Transfer] = ()
 
     def __init__(
         self, device: Device, plan: Plan, program: Program | None, slots: Sequence[Slot], lane: int | None, timed: bool
@@ -96,12 +91,10 @@ class Flight:
 
     def has_room(self) -> bool:
         """Whether the memory that it needs is free, or must come from earlier flights."""
-        plan, device = self.plan, self.device
-        if plan.bounce_bytes and not (bounces := device.resources.bounces).has(plan.bounce_bytes):
-            if not bounces.may_grow(plan.bounce_bytes):
-                return False
-        new = [allocation(each.nbytes) for slot in plan.kept if device.id not in (each := self._slots[slot]).memory]
-        return not (new or plan.passing_bytes) or device.resources.buffers.has_room(sum(new) + plan.passing_bytes)
+        plan, id, resources = self.plan, self.device.id, self.device.resources
+        new = [allocation(each.nbytes) for slot in plan.kept if id not in (each := self._slots[slot]).memory]
+        fits = not (new or plan.passing_bytes) or resources.buffers.has_room(sum(new) + plan.passing_bytes)
+        return fits and (not plan.bounce_bytes or resources.bounces.has_room(plan.bounce_bytes))
 
     def is_quick(self) -> bool:
         """Whether issuing it waits for nothing."""
@@ -114,83 +107,90 @@ class Flight:
             return False
         return not (plan.kept or plan.passing_bytes) or self.has_room()
 
-    def issue(self, tokens: Tokens, grid: Grid | None, events: list[Event], after: list[Event], land: Land) -> None:
-        """Once the events in other queues that it comes `after` are done. Its kernels go into `events` first."""
+    def issue(self, ticket: Ticketed, after: list[Event], land: Land) -> None:
+        """Once the events in other queues that it comes `after` are done."""
         plan = self.plan
         if plan.batches:
             self._resources = resources = self.device.resources
             self._lane = resources.fetching if self.lane is None else resources.queues[self.lane]
-            self._queue = self._lane.pair[self.timed]
-            self._lane.switch_to(self._queue)
+            self._lane.switch_to(queue := self._lane.pair[self.timed])
+            self._queue = queue
             if after:
-                follow(self._queue, after)
+                follow(queue, after)
             if plan.bounce_bytes:
                 self._bounce = resources.bounces.take(plan.bounce_bytes)
-            self._staged: dict[tuple[int, int], list[Block]] = {}  # by the ids of a batch and a copy
-            self._receivers: dict[int, Handler | None] = {}
+            self._staged = StagedCopies(resources, plan.batches, self._slots) if plan.blocks else None
             for number, batch in enumerate(plan.batches):
-                self._issue_batch(number, batch, tokens, grid, events, land)
-        if plan.blocks and plan.copies_out:
+                if batch.after >= 0:
+                    self.progress[batch.after].wait()
+                self.progress.append(progress := Progress())
+                if self._staged:
+                    self._staged.reach(number)
+                self._prepare(batch)
+                self._issue_batch(number, batch, progress, ticket)
+                if plan.blocks:
+                    progress.landed = land(partial(self._land, number, dict(self._memory)))
+        elif plan.blocks:
             self.progress.append(progress := Progress())
             progress.landed = land(self._copy_out)
-        self.conclude_issuing(events)
+        self._conclude(ticket)
 
-    def _issue_batch(
-        self, number: int, batch: Batch, tokens: Tokens, grid: Grid | None, events: list[Event], land: Land
-    ) -> None:
-        plan, queue = self.plan, self._queue
-        if batch.after >= 0:
-            self.progress[batch.after].wait()
-        if plan.blocks and number % _ANNOUNCED == 0:
-            self._announce(plan.batches[number : number + _ANNOUNCED])
-        self.progress.append(progress := Progress())
+    def issue_again(self, ticket: Ticketed, in_place: Sequence[tuple[int, int]]) -> None:
+        """Its one batch, now that some slots have other host memory. Those `in_place` come with their parameters."""
+        self.issued, self.progress = False, [progress := Progress()]
+        if in_place:
+            self._values = values = self._values.copy()
+            for slot, param in in_place:
+                values[self._leading + param] = self._resources.wrap((each := self._slots[slot]).address, each.nbytes)
+        if self._lane.current is not self._queue:
+            self._lane.switch_to(self._queue)
+        self._issue_batch(0, self.plan.batches[0], progress, ticket)
+        self._conclude(ticket)
+
+    def resume(self, ticket: Ticketed) -> None:
+        """Finish issuing one batch, which was interrupted after its kernel had been launched."""
+        self._download(self.plan.batches[0], progress := self.progress[0], ticket)
+        progress.kernels = progress.kernels or ticket.events
+        self._conclude(ticket)
+
+    def _prepare(self, batch: Batch) -> None:
         for allocate in batch.allocations:
             self._allocate(allocate)
-        writes, up = progress.events["write"], self._resources.up if plan.overlaps else queue
-        for fill in batch.fills:
-            writes += self._fill(fill)
-        for copy in batch.uploads:
-            writes += self._upload(up, batch, copy)
+        if batch.uploads or batch.downloads or self._uploads or self._downloads:
+            self._uploads = transfers(batch.uploads, self._slots, self._memory, self._bounce)
+            self._downloads = transfers(batch.downloads, self._slots, self._memory, self._bounce)
         if batch.run:
-            if plan.overlaps and batch.uploads:
-                follow(queue, writes[-1:])
             self._load(batch.run)
-            progress.queued_s, earlier = time.perf_counter(), len(events)
-            try:
-                self.run(tokens, grid, events)
-            finally:
-                progress.events["kernel"] = events[earlier:]
+
+    def _issue_batch(self, number: int, batch: Batch, progress: Progress, ticket: Ticketed) -> None:
+        if batch.uploads or batch.fills:
+            self._upload(number, batch, progress)
+        if batch.run:
+            progress.queued_s, earlier = time.perf_counter(), len(ticket.events)
+            self.run(ticket)
+            progress.kernels = ticket.events[earlier:]
         if batch.downloads:
-            self._download(batch, progress)
-        queue.flush()
-        if plan.blocks:
-            progress.landed = land(partial(self._land, number, dict(self._memory)))
+            self._download(batch, progress, ticket)
+        self._queue.flush()
 
-    def resume(self, events: list[Event]) -> None:
-        """Finish issuing one batch, which was interrupted after its kernel had been launched."""
-        (batch,), (progress,) = self.plan.batches, self.progress
-        progress.events["kernel"] = progress.events["kernel"] or events.copy()
-        self._download(batch, progress)
-        self.conclude_issuing(events)
-
-    def conclude_issuing(self, events: list[Event]) -> None:
-        if not self.plan.only_runs:
-            events[:0] = [event for each in self.progress for event in each.events["write"]]
-            events += [event for each in self.progress if not each.landed for event in each.events["read"]]
+    def _conclude(self, ticket: Ticketed) -> None:
+        for each in self.progress:
+            if each.writes or each.reads:
+                ticket.events = (*each.writes, *ticket.events, *(() if each.landed else each.reads))
         self.issued = True
 
     def _allocate(self, command: Allocate) -> None:
-        slot, resources = self._slots[command.slot], self._resources
-        memory: Any
-        if command.mode is Mode.IN_PLACE:
-            memory = resources.wrap(slot.address + command.held.start, command.held.width)
-        elif command.mode is not Mode.KEEP:
-            self._passing.setdefault(command.last_batch, []).append(
-                memory := resources.buffers.take(command.held.width)
-            )
-        elif (memory := slot.memory.get(resources.id)) is None:
-            memory = slot.memory[resources.id] = resources.buffers.take(slot.nbytes)
-        self._memory[command.slot] = memory
+        (number, mode, held, last_batch), resources = command, self._resources
+        slot = self._slots[number]
+        if mode is _IN_PLACE:
+            self._memory[number] = resources.wrap(slot.address + held.start, held.width)
+        elif mode is _KEEP:
+            if resources.id not in slot.memory:
+                slot.memory[resources.id] = resources.buffers.take(slot.nbytes)
+            self._memory[number] = slot.memory[resources.id]
+        else:
+            self._memory[number] = resources.buffers.take(held.width)
+            self._passing.setdefault(last_batch, []).append(self._memory[number])
 
     def _fill(self, command: Fill) -> list[Event]:
         width = next(w for w in (_WIDEST_FILL, 4, 1) if not any(end % w for each in command.ranges for end in each))
@@ -198,67 +198,40 @@ class Flight:
         memory = self._memory[command.slot]
         return [cl.enqueue_fill_buffer(self._queue, memory, zeros, a, b - a) for a, b in command.ranges]
 
-    def _announce(self, batches: Sequence[Batch]) -> None:
-        """Staged uploads are prepared ahead."""
-        for batch in batches:
-            for copy in (each for each in batch.uploads if each.route is Route.STAGED):
-                send, self._receivers[copy.slot] = _handlers(copy, self._slots[copy.host_slot].host)
-                self._resources.sender.announce(self._stage(batch, copy, send))
-            for copy in (each for each in batch.downloads if each.route is Route.STAGED):
-                self._stage(batch, copy, self._receivers.pop(copy.slot) if copy.fold else None)
+    def _upload(self, number: int, batch: Batch, progress: Progress) -> None:
+        progress.writes = writes = list[Event]()
+        queue = self._resources.up if self.plan.overlaps else self._queue
+        for fill in batch.fills:
+            writes += self._fill(fill)
+        for transfer in self._uploads:
+            writes += transfer.upload(queue)
+        if self._staged:
+            writes += self._staged.upload(number, queue, self._memory)
+        if batch.uploads and queue is not self._queue:
+            follow(self._queue, writes[-1:])
 
-    def _stage(self, batch: Batch, copy: Copy, handler: Handler | None) -> list[Block]:
-        host, staging = self._slots[copy.host_slot].host, self._resources.staging
-        self._staged[id(batch), id(copy)] = staging.blocks(copy.slot, copy.first_byte, host, copy.region, handler)
-        return self._staged[id(batch), id(copy)]
-
-    def _ends(self, copy: Copy) -> list[tuple[Box, Bytes, Box]]:
-        """Each box in the device's memory, with the locked bytes and the box in them that it is copied to or from."""
-        if copy.route is Route.DIRECT:
-            return [(box.shifted(-copy.first_byte), self._slots[copy.host_slot].host, box) for box in copy.region]
-        assert self._bounce is not None
-        ends, offset = [], copy.bounce_offset
-        for box in copy.region:
-            ends.append(
-                (box.shifted(-copy.first_byte), self._bounce[offset : (offset := offset + box.nbytes)], packed(box))
-            )
-        return ends
-
-    def _upload(self, queue: cl.CommandQueue, batch: Batch, copy: Copy) -> list[Event]:
-        memory, events = self._memory[copy.slot], list[Event]()
-        if copy.route is Route.STAGED:
-            for block in self._staged.pop((id(batch), id(copy))):
-                events += self._resources.sender.send(queue, memory, block)
-            return events
-        for source, (box, locked, place) in zip(copy.region, self._ends(copy), strict=True):
-            if copy.route is Route.BOUNCED:
-                view(locked, place)[...] = view(self._slots[copy.host_slot].host, source)
-            events += enqueue(queue, memory, box, locked, place, upload=True)
-        return events
-
-    def _download(self, batch: Batch, progress: Progress) -> None:
+    def _download(self, batch: Batch, progress: Progress, ticket: Ticketed) -> None:
         """Those that need no help from the host."""
-        queue, copies = self._queue, [copy for copy in batch.downloads if copy.route is not Route.STAGED]
-        if copies and self.plan.overlaps:
-            follow(queue := self._resources.back, progress.events["kernel"][-1:])
-        for copy in copies:
-            progress.reached_host |= copy.route is Route.DIRECT
-            for box, locked, place in self._ends(copy):
-                progress.events["read"] += enqueue(queue, self._memory[copy.slot], box, locked, place, upload=False)
+        progress.reads = reads = list[Event]()
+        if (queue := self._queue) and self._downloads and self.plan.overlaps:
+            follow(queue := self._resources.back, list(ticket.events[-1:]))
+        for transfer in self._downloads:
+            progress.reached_host |= transfer.is_direct
+            reads += transfer.download(queue)
         if queue is not self._queue:
             queue.flush()
-        if not batch.run and len(copies) < len(batch.downloads):
-            progress.events["write"].append(cl.enqueue_marker(queue))  # the staged ones follow it
+        if self._staged and not batch.run:
+            progress.writes = [cl.enqueue_marker(queue)]  # the staged ones follow it
 
     def _images(self) -> list[tuple[int, int, Any]]:
         """Each one's slot, parameter and array."""
-        assert self._program
-        layout, found = self._program.layout, []
-        for slot, param in enumerate(layout.images, len(layout.storages)):
-            dtype, shape = form = self._program.constants[param]
-            assert isinstance(form, ImageFormat)
-            found.append((slot, param, self._slots[slot].host.view(dtype).reshape(shape)))
-        return found
+        if not self._program:
+            return []
+        layout, formats = self._program
+        return [
+            (slot, param, self._slots[slot].host.view(formats[param].dtype).reshape(formats[param].shape))
+            for slot, param in enumerate(layout.images, len(layout.storages))
+        ]
 
     def _kernel(self, run: Run | None, build: bool) -> LoadedKernel | None:
         assert run and self._program
@@ -271,15 +244,15 @@ class Flight:
         assert kernel
         for slot, param, array in self._images() if layout.images else ():
             self._memory[slot] = make_image(context, layout.summary.params[param], array)
-        self._loaded, self._tokens, self._run = kernel, (), run
+        self._loaded, self._call, self._tokens = kernel, run.call, ()
         self._values = run.call.leading + kernel_arguments(context, layout, constants, self._memory)
         self._scalars, self._leading = layout.values, len(run.call.leading)
         self._calls: list[Enqueue] = [(self._queue, kernel.handle, *each) for each in run.call.ranges]
 
-    def run(self, tokens: Tokens, grid: Grid | None, events: list[Event]) -> None:
+    def run(self, ticket: Ticketed) -> None:
         """Launch the kernel that was loaded last. A plan that only runs is repeated by this alone."""
         kernel, calls = self._loaded, self._calls
-        if tokens != self._tokens:
+        if (tokens := ticket.tokens) != self._tokens:
             values, leading = self._values.copy(), self._leading
             for index in self._scalars:
                 values[leading + index] = tokens[index]
@@ -288,40 +261,39 @@ class Flight:
             kernel.set_arguments(self._values)
         if self._lane.current is not self._queue:
             self._lane.switch_to(self._queue)
-        if grid:
-            calls = [(self._queue, kernel.handle, *nd_range(grid))]
-        made = len(events)
+        if ticket.grid:
+            calls = [(self._queue, kernel.handle, *nd_range(ticket.grid))]
         try:
-            # No Python runs between the calls, or before their events are kept, so no interrupt can strike there.
-            events += starmap(cl.enqueue_nd_range_kernel, calls)
+            # Python looks for signals neither between these calls, nor between them and the keeping of their events.
+            ticket.events += (*starmap(cl.enqueue_nd_range_kernel, calls),)
         except cl.Error as error:
-            self._run_ungrouped(calls[len(events) - made :], events, error)
+            self._run_ungrouped(calls, ticket, error)
 
-    def _run_ungrouped(self, calls: list[Enqueue], events: list[Event], error: cl.Error) -> None:
+    def _run_ungrouped(self, calls: list[Enqueue], ticket: Ticketed, error: cl.Error) -> None:
         """A driver may refuse a tuned local size, as it does if the kernel needs too many registers."""
-        if not self._run.call.regrouped:
+        self.torn = len(calls) > 1
+        if self.torn or not self._call.regrouped:
             raise self._loaded.explain(error, calls[0][2:]) from error
-        events += starmap(cl.enqueue_nd_range_kernel, [(*each[:3], None, each[4]) for each in calls])
+        ticket.events += (*starmap(cl.enqueue_nd_range_kernel, [(*calls[0][:3], None, calls[0][4])]),)
 
     def flush(self) -> None:
         self._queue.flush()
 
     def _land(self, number: int, memory: dict[int, Any]) -> None:
         """The host's part of a batch, once its kernel is done."""
-        batch, progress, resources = self.plan.batches[number], self.progress[number], self._resources
-        reads = progress.events["read"]
-        wait_for(progress.events["write"] + progress.events["kernel"])
-        if staged := [copy for copy in batch.downloads if copy.route is Route.STAGED]:
+        progress, resources = self.progress[number], self._resources
+        wait_for([*progress.writes, *progress.kernels])
+        reads = progress.reads = list(progress.reads)
+        if self._staged and self._staged.downloads(number):
             progress.reached_host = True
-            blocks = [block for copy in staged for block in self._staged.pop((id(batch), id(copy)))]
-            events, progress.emptying = resources.receiver.receive(resources.down, memory, blocks)
+            events, progress.emptying = self._staged.download(number, memory)
             reads += events
-        for slot, param, array in self._images() if self._program else ():
+        for slot, param, array in self._images():
             if self._program and self._program.layout.summary.writes(param):
                 progress.reached_host = True
                 reads.append(read_image(resources.context, memory[slot], array))
         wait_for(reads)
-        progress.end_s = time.perf_counter() if batch.bytes_out else 0
+        progress.end_s = time.perf_counter() if self.plan.batches[number].bytes_out else 0
         for buffer in self._passing.pop(number, ()):
             resources.buffers.give(buffer)
 
@@ -333,37 +305,33 @@ class Flight:
     def complete(self) -> None:
         """The last of the host's part, once all its events are done. It may be done twice."""
         if self._bounce is not None:
-            for copy in self.plan.batches[0].downloads:
-                if copy.route is Route.BOUNCED:
-                    host = self._slots[copy.host_slot].host
-                    for target, (_, locked, place) in zip(copy.region, self._ends(copy), strict=True):
-                        view(host, target)[...] = view(locked, place)
+            for transfer in self._downloads:
+                transfer.empty()
         elif self.plan.copies_out and not self.plan.blocks:
             self._copy_out()
 
-    def stamps(self, events: list[Event]) -> list[dict[str, Stamps]]:
-        """By batch. Of a repeat, whose kernel has these `events`, there is only that."""
+    def stamps(self, ticket: Ticketed) -> list[dict[str, Stamps]]:
+        """By batch. Of a repeat, there is only its kernel."""
         if self.clock_s is not None:
-            return [stamps({"kernel": events})]
-        first = next((each for each in self.progress if each.events["kernel"]), self.progress[0])
-        self.clock_s = first.queued_s - queued_ns((first.events["kernel"] or first.events["read"])[0]) / 1e9
-        return [stamps(each.events) for each in self.progress]
+            return [stamps({"kernel": ticket.events})]
+        self.clock_s = self.progress[0].queued_s - queued_ns(self.progress[0].kernels[0]) / 1e9
+        return [stamps({"write": each.writes, "kernel": each.kernels, "read": each.reads}) for each in self.progress]
 
     def release(self) -> None:
-        """It has ended. What a repeat needs stays."""
-        for each in self.progress:
-            each.events = {}
+        """It has ended, and will not be used again."""
         while self._passing:
             for buffer in self._passing.popitem()[1]:
                 self._resources.buffers.give(buffer)
         if (bounce := self._bounce) is not None:
             self._bounce = None
             self._resources.bounces.give(bounce)
-        if self.plan.evicts and (memory := self._slots[0].memory.pop(self.device.id, None)):
+        if self.plan.evicts and self.issued and (memory := self._slots[0].memory.pop(self.device.id, None)):
             self.device.resources.buffers.give(memory)
-        if not self.plan.only_runs:
-            self.abandon()
+        self.abandon()
 
     def abandon(self) -> None:
         """Let go of the driver's objects, and hand none back."""
-        self._memory, self._passing, self._bounce, self._values, self._calls = {}, {}, None, [], []
+        self._memory, self._passing, self._values, self._calls = {}, {}, [], []
+        self.issued, self._bounce, self._staged, self._uploads, self._downloads = False, None, None, (), ()
+        for each in self.progress:
+            each.writes = each.kernels = each.reads = ()

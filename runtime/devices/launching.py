@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import count, repeat
 from typing import Any, TypeAlias
 
 import pyopencl as cl
@@ -10,6 +11,7 @@ from runtime.plan.calls import NdRange
 
 Event: TypeAlias = cl.Event
 Enqueue: TypeAlias = tuple[Any, ...]  # the arguments of `enqueue_nd_range_kernel`
+_UNSET = repeat(object())
 
 
 class Refused(Exception):
@@ -30,13 +32,10 @@ class LoadedKernel:
     def set_arguments(self, values: Sequence[Any]) -> None:
         """Those that it does not have already. `values` must not change afterwards."""
         before, self.values, handle = self.values, (), self.handle
-        for index, value in enumerate(values):
-            if type(value) is bytes:
-                if not before or value != before[index]:
-                    # What PyOpenCL's own calls use. `set_arg` tries every other type first, which takes 10 µs.
-                    handle._set_arg_buf(index, value)
-            elif not before or value is not before[index]:
-                handle.set_arg(index, value)
+        for index, value, old in zip(count(), values, before or _UNSET):
+            if value is not old:
+                # What PyOpenCL's own calls use. For bytes, `set_arg` tries every other type first, which takes 10 µs.
+                (handle._set_arg_buf if type(value) is bytes else handle.set_arg)(index, value)
         self.values = values
 
     def explain(self, error: cl.Error, nd_range: NdRange) -> Exception:

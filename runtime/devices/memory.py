@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pyopencl as cl
 
 from runtime.interrupts import Guard
-from runtime.plan.memory import window
+from runtime.plan.memory import window_at
 from runtime.plan.moves import allocation
 
 _STALE = 10_000  # buffers that have come back since one was last used
@@ -14,7 +14,7 @@ _STALE = 10_000  # buffers that have come back since one was last used
 def wrap_host_memory(context: cl.Context, address: int, nbytes: int) -> cl.Buffer:
     """The buffer keeps no array alive. To a device that works in place it is only an address."""
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-    return cl.Buffer(context, flags, hostbuf=window(address, nbytes))
+    return cl.Buffer(context, flags, hostbuf=window_at(address, nbytes))
 
 
 class BufferPool:

@@ -124,9 +124,8 @@ class Loop:
         """Copies that a device with memory of its own has made, or would have."""
         self._copies, self._copied_bytes, self._pinned = self._copies + copies, self._copied_bytes + nbytes, pinned
 
-    def leave(self, data: Whereabouts, moment: int) -> None:
+    def note_stay(self, moment: int) -> None:
         """Data that leaves at one `moment` has stayed together."""
-        self.data.pop(data, None)
         if moment != self._moment:
             self.stays, self._moment = self.stays + 1, moment
 
@@ -202,4 +201,4 @@ class Loop:
                 self._tried_s += self._trial_s(device, links, timed)
                 del self._paces[device]
             self.device, self.unpaced = device, 0
-            self.samples.pop(device, None)
+            self.samples[device].clear()

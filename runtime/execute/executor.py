@@ -7,11 +7,10 @@ from runtime.access.grid import Chunk, Grid
 from runtime.devices.device import Device
 from runtime.devices.flight import Flight, Tokens
 from runtime.devices.pinning import LEAST_LOCKED_BYTES, Sightings
-from runtime.engine.loops import Decision
 from runtime.errors import DataLost
 from runtime.execute.issuing import Issuer
 from runtime.execute.launches import Form, Shape
-from runtime.execute.log import Log, forget_copy
+from runtime.execute.log import BRIEF_S, Log, forget_copy
 from runtime.execute.ordering import CHANGES, Order, conflicts
 from runtime.execute.tickets import MOST_AHEAD, BoundPlan, Line, Ticket
 from runtime.memory.buffers import Buffer
@@ -73,14 +72,14 @@ class Executor:
         device, residence = placing.device, buffer.residence
         flags = lower.OVERLAPPED if buffer.overlaps or shape.reference else 0
         nbytes = 0 if residence.blank else length(without(claim.needed, residence.at(device.id)))
-        if claim.written and buffer.homeward and buffer.pending_writers <= placing.fresh:
-            if placing.together or shape.delivers.get(slot, not buffer.writer):
-                flags, nbytes = flags | lower.HOMEWARD, max(nbytes, length(claim.written))
+        due = claim.written and buffer.homeward and buffer.pending_writers <= placing.fresh
+        if due and (placing.together or shape.delivers.get(slot, not buffer.writer)):
+            flags, nbytes = flags | lower.HOMEWARD, max(nbytes, length(claim.written))
         if buffer.pending > placing.fresh or buffer in self.log.work[device.id].kept:
             flags |= lower.REUSED
-        return flags | (self._locked(buffer, device, nbytes) if locks else lower.LOCKED * buffer.pinned)
+        return flags | (self.locked(buffer, device, nbytes) if locks else lower.LOCKED * buffer.pinned)
 
-    def _locked(self, buffer: Buffer, device: Device, nbytes: int) -> int:
+    def locked(self, buffer: Buffer, device: Device, nbytes: int) -> int:
         """For a copy of that many bytes. Locks the array's pages if the time for that has come."""
         if not device.is_open:
             return 0
@@ -110,16 +109,18 @@ class Executor:
             self._make_room(line, [buffers[slot] for slot in plan.kept], plan.passing_bytes)
         spreads = seconds > _WORTH_OVERLAP_S and shape.items < line.device.filling_items
         timed = placing.timed or self.always_timed or seconds > _TIMED_S
-        bound = self._bind(plan, line, buffers, id, shape, timed, spreads)
+        bound = self.bind(plan, line, buffers, id, shape, timed, spreads)
         bound.form, bound.chunk = form, placing.chunk
         if placing.fresh or placing.avoids:
             bound.fresh, bound.is_slice, bound.avoids = True, placing.is_slice, placing.avoids
+        else:
+            bound.pace = form.loop.samples[line.device.id]
         self._note_uses(id, shape, bound)
         line.each_s, line.depth = seconds, max(_LEAST_AHEAD, min(int(_AHEAD_S / seconds), MOST_AHEAD))
-        line.due_s = max(line.due_s, time.perf_counter()) + seconds
-        ticket = Ticket(id, bound, tokens, grid, [])
-        line.doubtful = line.doubtful if placing.sure else ticket
-        return self._enter(ticket)
+        line.due_s = max(line.due_s, now_s := time.perf_counter()) + seconds
+        ticket = Ticket(id, bound, tokens, grid, ())
+        line.doubtful = line.doubtful if placing.sure and line.due_s < now_s + BRIEF_S else ticket
+        return self.enter(ticket)
 
     def _prepare(self, id: int, shape: Shape, buffers: Sequence[Buffer], placing: Placing) -> BaseException | None:
         """Take overlapping buffers off the devices. Returns the error if the launch needs what has been lost."""
@@ -169,13 +170,13 @@ class Executor:
         left = [each for each in devices if not (each.health.retired or each.id in form.refused or each in avoided)]
         return sorted(left, key=lambda each: form.timing.seconds(each.id, 1, False))
 
-    def allow_repeats(self, bound: BoundPlan, key: Hashable, decision: Decision) -> None:
+    def allow_repeats(self, bound: BoundPlan, key: Hashable) -> None:
         log = self.log
         if earlier := log.repeats.get(key):
             log.retract(earlier)
         elif len(log.repeats) > _MOST_REPEATS:
             log.retract_all()
-        bound.decision, bound.repeats, log.repeats[key] = decision, key, bound
+        bound.repeats, log.repeats[key] = key, bound
 
     def fail(self, id: int, shape: Shape, buffers: Sequence[Buffer], error: BaseException) -> Ticket:
         """In place of a launch. What it should have written is undefined."""
@@ -190,18 +191,18 @@ class Executor:
 
     def lose(self, id: int, buffers: Sequence[Buffer], written: Sequence[Ranges], error: BaseException) -> Ticket:
         plan = lower.lower_failure(tuple([(buffer.residence, 0) for buffer in buffers]), written)
-        return self._enter(Ticket(id, self._bind(plan, self.log.host, buffers, id), (), None, [], error=error))
+        return self.enter(Ticket(id, self.bind(plan, self.log.host, buffers, id), (), None, (), error=error))
 
     def fetch(self, buffer: Buffer, ranges: Ranges, awaited: int | None = None) -> None:
         """Bring them home. The launches up to `awaited` are waited for in any case, so it may queue behind those."""
-        writer = buffer.writer and buffer.writer[0].last
-        id = awaited if awaited is not None else writer.id if writer else -1
+        writer = buffer.writer and buffer.writer[0]
+        id = awaited if awaited is not None else writer.last.id if writer else -1
         for place, part in buffer.residence.away(ranges):
-            line = self._line_for(place, id)
-            slots = ((buffer.residence, self._locked(buffer, line.device, length(part))),)
-            bound = self._bind(lower.lower_fetch(slots, place, part), line, [buffer], id)
+            line = self.line_for(place, id)
+            slots = ((buffer.residence, self.locked(buffer, line.device, length(part))),)
+            bound = self.bind(lower.lower_fetch(slots, place, part), line, [buffer], id)
             bound.credited = writer if awaited is not None else None
-            self._enter(Ticket(id, bound, (), None, []))
+            self.enter(Ticket(id, bound, (), None, ()))
 
     def deliver(self, buffer: Buffer, id: int) -> Sequence[Ticket]:
         """The tickets after which host memory holds the results of the launches up to that one, or later ones."""
@@ -214,30 +215,7 @@ class Executor:
             buffer.delivery, buffer.fetched = [each.last for each in buffer.writers], self.log.next_id
         return buffer.delivery
 
-    def read(self, buffer: Buffer, target: Buffer) -> list[Ticket]:
-        """Copy a whole buffer to the host memory of another, straight from where each part is."""
-        residence, tickets = buffer.residence, []
-        id = max([each.last.id for each in buffer.writers], default=-1)
-        for place, part in (*residence.away(residence.everything), (HOME, residence.at(HOME))):
-            if part:
-                line = self._line_for(place, id)
-                locked = 0 if place == HOME else self._locked(target, line.device, length(part))
-                plan = lower.lower_read(((residence, 0), (target.residence, locked)), place, part)
-                self.log.reading.append(
-                    ticket := Ticket(id, self._bind(plan, line, [buffer, target], id), (), None, [])
-                )
-                ticket.bound.borrows = bool(target.loans)
-                tickets.append(self._enter(ticket))
-        return tickets
-
-    def can_read_behind(self, buffer: Buffer) -> bool:
-        """Whether a read could be queued right behind the launches that write it."""
-        for each in buffer.writers:
-            if not each.last.period and (each.line.device.in_place or each.line.open[-1].bound not in buffer.writers):
-                return False
-        return True
-
-    def _line_for(self, place: str, id: int) -> Line:
+    def line_for(self, place: str, id: int) -> Line:
         if place == HOME:
             return self.log.host
         work = self.log.work[place]
@@ -248,6 +226,9 @@ class Executor:
         for buffer in kept:
             forget_copy(line, buffer)
         needed_bytes = sum([allocation(buffer.nbytes) for buffer in kept])
+        if line.kept_bytes + needed_bytes + passing_bytes > line.device.memory_bytes:
+            for bound in [each for each in self.log.repeats.values() if each.berth and each.berth.is_vacant]:
+                self.log.retract(bound)
         while line.kept and line.kept_bytes + needed_bytes + passing_bytes > line.device.memory_bytes:
             self._evict(line, next(iter(line.kept)))
         line.kept |= dict.fromkeys(kept)
@@ -256,12 +237,12 @@ class Executor:
     def _evict(self, line: Line, buffer: Buffer) -> None:
         residence, device = buffer.residence, line.device
         only_there = without(residence.at(device.id), residence.at(HOME))
-        slots = ((residence, self._locked(buffer, device, length(only_there))),)
+        slots = ((residence, self.locked(buffer, device, length(only_there))),)
         forget_copy(line, buffer)
         plan = lower.lower_fetch(slots, device.id, only_there, evicts=True)
-        self._enter(Ticket(-1, self._bind(plan, line, [buffer], -1), (), None, []))
+        self.enter(Ticket(-1, self.bind(plan, line, [buffer], -1), (), None, ()))
 
-    def _bind(
+    def bind(
         self,
         plan: Plan,
         line: Line,
@@ -292,7 +273,7 @@ class Executor:
         bound.first_id, bound.ends, bound.follows = id, ends, follows
         return bound
 
-    def _enter(self, ticket: Ticket) -> Ticket:
+    def enter(self, ticket: Ticket) -> Ticket:
         log, bound, plan = self.log, ticket.bound, ticket.bound.plan
         bound.last = ticket
         log.tickets.append(ticket)

@@ -1,8 +1,9 @@
 """Gives tickets to their devices. The caller does, unless that would block; then the line's issuer does."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from runtime import breadcrumbs
 from runtime.access.grid import Grid
@@ -23,22 +24,55 @@ class Issuer:
     def repeat(self, bound: BoundPlan, tokens: Tokens, grid: Grid | None) -> Ticket | None:
         """Use a plan again, as it is bound. None if the call must be looked at afresh."""
         log, line, decision = self._log, bound.line, bound.decision
-        if bound.repeats is None or decision.left <= decision.floor or len(line.open) >= line.depth:
+        if bound.repeats is None or decision.left <= decision.floor or log.trouble or log.reading or self._dead:
             return None
-        if log.trouble or log.reading or self._dead:
+        if (ahead := len(line.open)) >= line.depth:
             return None
         decision.left -= 1
         log.next_id = (id := log.next_id) + 1
-        log.tickets.append(ticket := Ticket(id, bound, tokens, grid, []))
+        log.tickets.append(ticket := Ticket(id, bound, tokens, grid, ()))
         bound.last = ticket
-        if line.waiting or not line.open:
+        if line.waiting or log.is_asleep:
             self.enter(ticket)
             return ticket
         line.open.append(ticket)
         try:
-            bound.flight.run(tokens, grid, ticket.events)
+            bound.flight.run(ticket)
+            if not ahead:
+                bound.flight.flush()
+                line.since_s = time.perf_counter()
         except DEVICE_ERRORS as error:
             self._fail(ticket, error)
+        return ticket
+
+    def repeat_on(self, bound: BoundPlan, tokens: Tokens, args: Sequence[Any]) -> Ticket | None:
+        """Use a plan again, on the arrays of another call. None if that must be looked at afresh."""
+        log, decision, berth = self._log, bound.decision, bound.berth
+        if not (berth and berth.is_vacant) or bound.repeats is None or decision.left <= decision.floor:
+            return None
+        if log.trouble or log.reading or log.wants_news or self._dead or bound.line.waiting:
+            return None
+        if (log.tickets and log.is_busy()) or not berth.occupy(args, id := log.next_id):
+            return None
+        decision.left -= 1
+        log.next_id = id + 1
+        return self.issue_again(Ticket(id, bound, tokens, None, ()), berth.in_place)
+
+    def issue_again(self, ticket: Ticket, in_place: Sequence[tuple[int, int]] = ()) -> Ticket:
+        """Of a plan whose last ticket has been committed, on a line where none is waiting."""
+        log, bound, line = self._log, ticket.bound, ticket.bound.line
+        bound.flight.issued, bound.flight.progress, bound.committed = False, [], -2
+        log.tickets.append(ticket)
+        bound.last, bound.first_id = ticket, ticket.id
+        if not line.open:
+            line.since_s = time.perf_counter()
+        line.open.append(ticket)
+        try:
+            bound.flight.issue_again(ticket, in_place)
+        except DEVICE_ERRORS as error:
+            self._fail(ticket, error)
+        if log.is_asleep:
+            log.rouse()
         return ticket
 
     def enter(self, ticket: Ticket) -> None:
@@ -60,14 +94,13 @@ class Issuer:
             except DEVICE_ERRORS as error:
                 self._fail(ticket, error)
         if log.is_asleep:
-            log.is_asleep = False
-            log.poke()
+            log.rouse()
 
     def _issue(self, ticket: Ticket) -> None:
         """With the lock, or in the line's issuer."""
         bound, flight = ticket.bound, ticket.bound.flight
         if flight.issued:
-            flight.run(ticket.tokens, ticket.grid, ticket.events)
+            flight.run(ticket)
             flight.flush()
             return
         if bound.fresh and bound.form:
@@ -75,7 +108,7 @@ class Issuer:
         earlier = [event for each in bound.follows for event in each.events[-1:]]
         bound.ends = bound.follows = ()
         flight.alone = bound.line.open[0] is ticket
-        flight.issue(ticket.tokens, ticket.grid, ticket.events, earlier, partial(_land, bound.line))
+        flight.issue(ticket, earlier, partial(_land, bound.line))
 
     def _fail(self, ticket: Ticket, error: BaseException) -> None:
         ticket.fault = error

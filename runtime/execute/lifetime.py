@@ -10,7 +10,7 @@ import weakref
 from itertools import takewhile
 
 from runtime.devices.launching import has_ended
-from runtime.execute.log import conclude
+from runtime.execute.log import note_times
 from runtime.execute.session import Session
 from runtime.execute.tickets import Period
 
@@ -88,7 +88,8 @@ def salvage(session: Session) -> list[str]:
         tickets = line.open.copy()
         ended = list(takewhile(lambda each: not each.queued and all(map(has_ended, each.events)), tickets))
         for ticket in ended:
-            conclude(ticket, Period(line.since_s, time.perf_counter(), ended[0].id, ended[-1].id))
+            note_times(ticket)
+            ticket.period = Period(line.since_s, time.perf_counter(), ended[0].id, ended[-1].id)
         forms = [ticket.bound.form for ticket in tickets[len(ended) :]]
         running += [f"{form.shape.name} on {line.device.id}" for form in forms if form][:1]
     session.costs.save()

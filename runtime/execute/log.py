@@ -9,14 +9,16 @@ twice. All else is worked out from them by `recovery`, so an exception may strik
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
+from itertools import chain, filterfalse
 from operator import attrgetter
 
 from runtime.devices.device import Device
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import has_ended, wait_for
 from runtime.devices.pinning import Sightings
+from runtime.engine.forecast import BUSY_S
 from runtime.engine.history import History
 from runtime.execute.rows import rows_of
 from runtime.execute.tickets import BoundPlan, Line, Period, Ticket
@@ -27,11 +29,13 @@ from runtime.plan.moves import allocation
 from runtime.plan.residence import after
 
 MOST_UNCOMMITTED = 10_000
-_BRIEF_S = 0.03  # a wait in the driver cannot be interrupted, so a longer one is left to the lander
+BRIEF_S = 0.03  # a wait in the driver cannot be interrupted, so a longer one is left to the lander
 _MOST_POLLED = 64
 
 Pause = Callable[[], object]  # to be made without the lock
-_bound = attrgetter("bound")
+OVER = object()
+_due_s = attrgetter("due_s")
+_bound, _borrows, _events, _period = map(attrgetter, ("bound", "borrows", "events", "period"))
 
 
 class Log:
@@ -58,6 +62,14 @@ class Log:
         self.trouble = True
         self.poke()
 
+    def rouse(self) -> None:
+        self.is_asleep = False
+        self.poke()
+
+    def is_busy(self) -> bool:
+        """Whether some device has enough work queued that a launch might be better off on another."""
+        return float(max(map(_due_s, self.lines))) > time.perf_counter() + BUSY_S
+
     def sleep_until(self, condition: Callable[[], object], timeout_s: float = -1) -> Pause:
         """Or until there is trouble."""
         (bell := threading.Lock()).acquire()
@@ -71,14 +83,15 @@ class Log:
                     bell.release()
             self._sleepers = [] if everyone else [pair for pair in self._sleepers if not pair[0]()]
 
-    def pause_for(self, ticket: Ticket, patient: bool = False) -> Pause:
-        """Until an open ticket has ended. A `patient` thread gets no interrupts."""
+    def pause_for(self, ticket: Ticket, patient: bool = False, is_all: bool = False) -> Pause:
+        """Until an open ticket has ended. A `patient` thread gets no interrupts.
+
+        If that `is_all` there is to wait for, the pause may commit it too, and then returns OVER.
+        """
         line = ticket.bound.line
-        batch = _up_to(line, ticket)
-        certain = not line.doubtful or line.doubtful.period
-        brief = certain and len(batch) * line.each_s < _BRIEF_S and line.due_s < time.perf_counter() + _BRIEF_S
-        if not ticket.queued and (patient or brief):
-            return partial(self._see_out, line, batch, True)
+        batch = line.open.copy() if line.open[-1] is ticket else _up_to(line, ticket)
+        if not ticket.queued and (patient or (not line.doubtful and len(batch) * line.each_s < BRIEF_S)):
+            return partial(self._see_out, line, batch, True, is_all)
         self.watch(ticket, timely=True)
         return self.sleep_until(lambda: ticket.period)
 
@@ -104,61 +117,75 @@ class Log:
             except DEVICE_ERRORS:
                 self.watch(ticket)
 
-    def _see_out(self, line: Line, batch: list[Ticket], timely: bool) -> None:
+    def _see_out(self, line: Line, batch: list[Ticket], timely: bool, is_all: bool = False) -> object:
         """Without the lock."""
-        self.guard.run(self._retire, line, batch, verify(batch), timely)
+        return self.guard.run(self._retire, line, batch, verify(batch), timely, is_all)
 
-    def _retire(self, line: Line, batch: list[Ticket], failure: BaseException | None, timely: bool) -> None:
-        if batch[-1].period:
-            return
-        line.failure = line.failure or failure
-        if batch[0].period:
-            batch = _up_to(line, batch[-1])
-        bounds: Iterable[BoundPlan] = dict.fromkeys(map(_bound, batch))
-        if failure or self.trouble or any(map(tampering, bounds)):
-            return self.report_trouble()
-        commits = len(self.tickets) - len(line.open) > MOST_UNCOMMITTED
+    def _retire(
+        self, line: Line, batch: list[Ticket], failure: BaseException | None, timely: bool, is_all: bool = False
+    ) -> object:
+        first, last = batch[0], batch[-1]
+        if last.period:
+            return None
+        if first.period:
+            first = (batch := _up_to(line, last))[0]
+        bounds: Collection[BoundPlan] = dict.fromkeys(map(_bound, batch))
+        if failure or self.trouble or any(map(tampering, filter(_borrows, bounds))):
+            line.failure = line.failure or failure
+            return self.report_trouble()  # type: ignore[func-returns-value]
+        period, commits = Period(line.since_s, time.perf_counter(), first.id, last.id), is_all
         for bound in bounds:
-            bound.flight.complete()
-            commits |= bound.plan.writes_host
-        period = Period(line.since_s, now_s := time.perf_counter(), batch[0].id, batch[-1].id)
+            if bound.flight.timed or not bound.plan.only_runs:
+                commits |= _complete(bound, batch, period)
         for ticket in batch:
-            conclude(ticket, period)
+            ticket.period, ticket.events = period, ()
         del line.open[: len(batch)]
-        line.since_s, line.due_s = now_s, line.due_s if line.open else 0
+        line.since_s, line.due_s = period.end_s, line.due_s if line.open else 0
+        if line.doubtful and line.doubtful.period:
+            line.doubtful = None
         for bound in bounds:
-            bound.flight.release()
-        if timely:
-            _note_pace(line, bounds, period, len(batch))
+            if bound.repeats is None and bound.last.period:
+                bound.flight.release()
+        if timely and (pace := first.bound.pace) is not None and (last.bound.pace is pace or not last.bound.form):
+            pace.append((period.end_s - period.start_s, len(batch) - (not last.bound.form)))
         if self.reading:
             self.reading = [ticket for ticket in self.reading if not ticket.period]
-        if commits:
-            self.commit()
-        self.wake()
+        if commits or len(self.tickets) - len(line.open) > MOST_UNCOMMITTED:
+            self.commit(bounds if len(self.tickets) == len(batch) else None)
+        if self._sleepers:
+            self.wake()
         if self.wants_news:
             self.poke()
-        return None
+        return OVER if is_all else None
 
-    def commit(self) -> None:
-        """Of the tickets that have ended. Arrays that nothing uses any more go back to the user."""
+    def commit(self, bounds: Collection[BoundPlan] | None = None) -> None:
+        """Of the tickets that have ended. Arrays that nothing uses any more go back to the user.
+
+        `bounds` may be given if all have ended: theirs, in order.
+        """
         done, rest = self.tickets, list[Ticket]()
-        if done and any([line.open for line in self.lines]):  # noqa: C419 - it is quicker
-            done, rest = [each for each in done if each.period], [each for each in done if not each.period]
-        if not done:
-            return
-        bounds: Iterable[BoundPlan] = dict.fromkeys(map(_bound, done))
+        if bounds is None:
+            done, rest = list(filter(_period, done)), list(filterfalse(_period, done))
+            if not (bounds := dict.fromkeys(map(_bound, done))):
+                return
+        rows = len(done)
         for bound in bounds:
-            for effect in () if bound.plan.only_runs else bound.plan.effects:
-                buffer = bound.buffers[effect.slot]
-                buffer.settled = after(buffer.settled, effect)
+            if not bound.plan.only_runs:
+                rows -= not bound.form
+                for effect in bound.plan.effects:
+                    buffer = bound.buffers[effect.slot]
+                    buffer.settled = after(buffer.settled, effect)
         self.tickets = rest
-        self.history.add(len(done) - [bound.form for bound in bounds].count(None), partial(rows_of, done))
+        if rows:
+            self.history.add(rows, partial(rows_of, done))
+        left: list[Buffer] = []
         for bound in bounds:
             if bound.last.period:
-                bound.committed = bound.last
-                if bound.repeats is None or bound.borrows:
+                bound.committed = bound.last.id
+                if bound.repeats is None or (bound.borrows and not (bound.berth and bound.berth.vacate())):
                     self.detach(bound)
-        for buffer in {buffer: None for bound in bounds for buffer in bound.buffers}:
+                    left += bound.buffers
+        for buffer in left:
             self.tidy(buffer)
 
     def retract(self, bound: BoundPlan) -> None:
@@ -166,7 +193,7 @@ class Log:
         if bound.repeats is not None:
             self.repeats.pop(bound.repeats, None)
             bound.repeats = None
-            if bound.committed is bound.last:
+            if bound.committed == bound.last.id:
                 self.detach(bound)
 
     def retract_all(self) -> None:
@@ -181,7 +208,11 @@ class Log:
         for buffer in bound.buffers:
             buffer.users.pop(bound, None)
             buffer.writers.pop(bound, None)
-        bound.flight.abandon()
+        bound.flight.release()
+        bound.forget_last()
+        for place in bound.berth.places if bound.berth and bound.berth.is_vacant else ():
+            self._free(place.buffer)
+        bound.berth = None
 
     def tidy(self, buffer: Buffer) -> None:
         """Release it, or end its being written, if the time for that has come."""
@@ -204,15 +235,20 @@ class Log:
     def _release(self, buffer: Buffer) -> None:
         if loop := buffer.loop:
             loop.crossed(buffer.copies, buffer.copied_bytes, buffer.pinned)
-            loop.leave(buffer, self.next_id)
+            loop.note_stay(self.next_id)
         if self._sightings and buffer.place and not buffer.lasting:
             self._sightings.note(buffer.owner, buffer.nbytes)
+        self._free(buffer)
+        self.buffers.release(buffer)
+
+    def _free(self, buffer: Buffer) -> None:
+        if buffer.loop:
+            buffer.loop.data.pop(buffer, None)
         while buffer.memory:
             device, memory = buffer.memory.popitem()
             forget_copy(line := self.work[device], buffer)
             if line.device.is_open:
                 line.device.resources.buffers.give(memory)
-        self.buffers.release(buffer)
 
     def release_dead(self) -> None:
         """The buffers of the lasting arrays that are gone."""
@@ -229,19 +265,19 @@ def forget_copy(line: Line, buffer: Buffer) -> None:
 
 
 def _up_to(line: Line, ticket: Ticket) -> list[Ticket]:
-    return line.open.copy() if line.open[-1] is ticket else line.open[: line.open.index(ticket) + 1]
+    return line.open[: line.open.index(ticket) + 1]
 
 
 def verify(batch: Sequence[Ticket]) -> BaseException | None:
     """Waits for the tickets, and notes the faults of those that have failed. Returns the first."""
     try:
-        wait_for([event for ticket in batch for event in ticket.events])
+        wait_for(list(chain.from_iterable(map(_events, batch))))
     except DEVICE_ERRORS as error:
         if len(batch) == 1 or not any([verify([ticket]) for ticket in batch]):  # noqa: C419 - each must be seen to
             for ticket in batch:
                 ticket.fault = ticket.fault or error
         return error
-    for ticket in batch:
+    for ticket in batch if batch[0].bound.line.doubtful else ():
         if ticket.bound.plan.blocks:
             try:
                 for progress in ticket.bound.flight.progress:
@@ -262,29 +298,23 @@ def tampering(bound: BoundPlan) -> BaseException | None:
     return None
 
 
-def conclude(ticket: Ticket, period: Period) -> None:
-    """Its commands are done."""
-    bound = ticket.bound
-    if bound.flight.timed and bound.form and not ticket.stamps:
-        try:
-            ticket.stamps = bound.flight.stamps(ticket.events)
-        except DEVICE_ERRORS as error:  # only the timings are lost
-            bound.line.device.health.note(error)
+def _complete(bound: BoundPlan, tickets: Sequence[Ticket], period: Period) -> bool:
+    """The host's part for a plan whose commands among the tickets are done. Returns whether they must be committed."""
+    bound.flight.complete()
+    if bound.flight.timed and bound.form:
+        for ticket in [bound.last] if bound.last.id == bound.first_id else [t for t in tickets if t.bound is bound]:
+            note_times(ticket)
     elif credited := bound.credited:
-        credited.fetched_bytes += bound.plan.batches[0].bytes_out
-        credited.fetched_s, bound.credited = period.end_s, None
-    ticket.period, ticket.events = period, []
+        id, nbytes, _ = credited.fetched
+        nbytes = bound.plan.batches[0].bytes_out + nbytes * (id == credited.last.id)
+        credited.fetched, bound.credited = (credited.last.id, nbytes, period.end_s), None
+    return bound.plan.writes_host and not bound.plan.only_runs
 
 
-def _note_pace(line: Line, bounds: Iterable[BoundPlan], period: Period, tickets: int) -> None:
-    """If all the launches were of one loop, and none had to be decided on."""
-    loop = None
-    for bound in bounds:
-        if not bound.form:
-            tickets -= 1
-        elif bound.fresh or (loop and bound.form.loop is not loop):
-            return
-        else:
-            loop = bound.form.loop
-    if loop:
-        loop.samples[line.device.id].append((period.end_s - period.start_s, tickets))
+def note_times(ticket: Ticket) -> None:
+    """Of a launch whose commands are done."""
+    flight = ticket.bound.flight
+    try:
+        ticket.stamps = ticket.stamps or (flight.stamps(ticket) if flight.timed and ticket.bound.form else ())
+    except DEVICE_ERRORS as error:  # only the timings are lost
+        flight.device.health.note(error)

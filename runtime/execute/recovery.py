@@ -21,8 +21,9 @@ from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import wait_for
 from runtime.errors import DataLost, RunError
 from runtime.execute.executor import Executor, Placing
-from runtime.execute.log import conclude, tampering, verify
+from runtime.execute.log import note_times, tampering, verify
 from runtime.execute.ordering import order
+from runtime.execute.reading import submit_read
 from runtime.execute.rows import rows_of
 from runtime.execute.tickets import BoundPlan, Period, Ticket
 from runtime.memory.buffers import Buffer
@@ -36,7 +37,7 @@ Residences = dict[Buffer, Residence]
 
 
 class Recovery:
-    """In the session's thread. While there is trouble nothing else changes anything, so it needs the lock only to end."""
+    """In the session's thread. While there is trouble nothing else changes, so it needs the lock only to end."""
 
     def __init__(self, executor: Executor, failures: Failures) -> None:
         self._executor, self._log, self._failures = executor, executor.log, failures
@@ -74,7 +75,7 @@ class Recovery:
             self._wrong[ticket] = error
         try:
             if ticket.events and not (flight.issued or ticket.fault) and bound.form:
-                flight.resume(ticket.events)
+                flight.resume(ticket)
         except DEVICE_ERRORS as error:
             ticket.fault = error
         begun = flight.issued and bool(ticket.events or not bound.form)
@@ -147,13 +148,17 @@ class Recovery:
             period = Period(ticket.bound.line.since_s or now_s, now_s, tickets[0].id, tickets[-1].id)
             if ticket not in done:
                 ticket.recorded = self._delivered(ticket)
-                ticket.period, ticket.events, ticket.stamps = period, [], ()
+                ticket.period, ticket.events, ticket.stamps = period, (), ()
             elif not ticket.period:
-                conclude(ticket, period)
+                note_times(ticket)
+                ticket.period, ticket.events = period, ()
         log.history.add(len(done), partial(rows_of, tickets))
+        for ticket in tickets:
+            ticket.bound.last = ticket
         for bound in {*log.repeats.values(), *(ticket.bound for ticket in tickets)}:
-            bound.repeats = None
+            bound.repeats = bound.berth = None
             bound.flight.abandon()
+            bound.forget_last()
         log.tickets, log.repeats, log.reading, log.undelivered, log.trouble = [], {}, [], {}, False
         lost = self._rebuild(residences)
         for ticket in (each for each in tickets if each not in done):
@@ -206,7 +211,7 @@ class Recovery:
         executor, bound, form = self._executor, ticket.bound, ticket.bound.form
         if bound.plan.reads:
             ticket.error = bound.buffers[0].error if bound.buffers[0].residence.lost else None
-            return [] if ticket.error else executor.read(*bound.buffers)
+            return [] if ticket.error else submit_read(executor, *bound.buffers)
         if ticket.error:
             written = {effect.slot: effect.ranges for effect in bound.plan.effects}
             ranges = [written.get(slot, ()) for slot in range(len(bound.buffers))]
@@ -279,12 +284,13 @@ def _has_landed(progress: Progress) -> bool:
 
 def _remains(ticket: Ticket, delivered: Collection[int]) -> Iterator[Effect]:
     """What a ticket that is not done has done to its buffers: whatever it may have half written is no longer valid."""
-    bound, plan = ticket.bound, ticket.bound.plan
+    bound, plan, last = ticket.bound, ticket.bound.plan, len(ticket.bound.flight.progress) - 1
+    launched_last = (ticket.fault and bound.flight.torn) or (ticket.events and not last)
     for number, (batch, progress) in enumerate(zip(plan.batches, bound.flight.progress, strict=False)):
         if number in delivered:
             yield from batch.delivers or ()
             continue
-        launched = bool(ticket.period or (ticket.events if len(plan.batches) == 1 else progress.events.get("kernel")))
+        launched = bool(ticket.period or (last and progress.kernels) or (number == last and launched_last))
         claims = bound.form.shape.layout.slot_claims(batch.run.chunk) if launched and bound.form and batch.run else ()
         storages = bound.form.shape.layout.storage_bytes if bound.form else {}  # the other slots are images
         for slot, (_, written) in enumerate(claims):

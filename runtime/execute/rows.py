@@ -32,8 +32,9 @@ def _rows(ticket: Ticket) -> list[ChunkRecord]:
         offset, size = (
             (ticket.grid.offset, ticket.grid.size) if ticket.grid else shape.layout.grid.extent(batch.run.chunk)
         )
-        last = number == len(batches) - 1
-        times, moved = (start_s, max(end_s, ticket.fetched_s * last)), batch.bytes_out + ticket.fetched_bytes * last
+        id, fetched_bytes, fetched_s = bound.fetched
+        last = number == len(batches) - 1 and id == ticket.id
+        times, moved = (start_s, max(end_s, fetched_s * last)), batch.bytes_out + fetched_bytes * last
         rows.append(
             ChunkRecord(ticket.id, shape.name, flight.device.id, offset, size, *times, batch.bytes_in, moved, timed)
         )

@@ -14,7 +14,6 @@ from runtime.devices.device import Device
 from runtime.devices.loading import FORKED
 from runtime.devices.pinning import Sightings
 from runtime.engine.engine import Engine
-from runtime.engine.forecast import BUSY_S
 from runtime.engine.history import ChunkRecord
 from runtime.engine.loops import situation
 from runtime.errors import RunError
@@ -23,10 +22,12 @@ from runtime.execute.dispatcher import Dispatcher
 from runtime.execute.executor import Executor, Placing
 from runtime.execute.launches import Launch
 from runtime.execute.learning import Learner
-from runtime.execute.log import Log, Pause
+from runtime.execute.log import OVER, Log, Pause
 from runtime.execute.ordering import has_unfinished_leader
+from runtime.execute.reading import Reading
+from runtime.execute.rebinding import berth_for
 from runtime.execute.selectors import GoesBy
-from runtime.execute.tickets import Placed, Started, Ticket, failure_of
+from runtime.execute.tickets import BoundPlan, Placed, Started, Ticket, failure_of
 from runtime.execute.upkeep import Upkeep
 from runtime.execute.waiting import Waits
 from runtime.measure.costs import CostModel
@@ -34,7 +35,6 @@ from runtime.memory.buffers import Buffer, Buffers
 from runtime.memory.failures import Failures, spoiling
 from runtime.memory.inputs import Inputs
 from runtime.memory.locks import Loan, write_locks
-from runtime.plan.memory import address_of
 from runtime.tune.library import Library
 from runtime.weak import while_alive
 
@@ -87,11 +87,11 @@ class Session:
         if not launch.form.admitted:
             admission.admit(launch, self.devices, self._homes)
 
-    def start(self, launch: Launch, key: Hashable = None) -> Started:
-        """An admitted launch. Calls with the same `key` may come to repeat its plan as it is bound."""
+    def start(self, launch: Launch, key: Hashable = None, like_key: Hashable = None) -> Started:
+        """An admitted launch. Calls with its `key` may repeat its plan, and those with its `like_key` on new arrays."""
         if self.costs.frozen:
             self.drain()
-        started: Started | None = self.locked(self._start_as_decided, launch, key)
+        started: Started | None = self.locked(self._start_as_decided, launch, key, like_key)
         if not started:
             placed = self.submit([launch])
             admission.require_device(launch, self.devices)
@@ -100,7 +100,7 @@ class Session:
             pause()
         return started
 
-    def _start_as_decided(self, launch: Launch, key: Hashable) -> Ticket | None:
+    def _start_as_decided(self, launch: Launch, key: Hashable, like_key: Hashable) -> Ticket | None:
         """If a decision stands for it, which puts it whole on one device, and it follows nothing that is unplaced."""
         log, form = self.log, launch.form
         if log.trouble or self.closed or not form.decisions or launch.ties or form.shape.layout.summary.keeps_state:
@@ -108,7 +108,7 @@ class Session:
         if self.buffers.dead:
             log.release_dead()
         shape, buffers = form.shape, self._hold(launch)
-        crowded = self._is_busy() and not has_unfinished_leader(buffers, shape.claims)
+        crowded = log.is_busy() and not has_unfinished_leader(buffers, shape.claims)
         decision = form.decisions.get(situation(self._engine.era, crowded, buffers))
         usable = decision and decision.left > decision.floor and len(decision.cuts) == 1
         if not (decision and usable) or (self.dispatcher.pending and _follows_unplaced(launch, buffers)):
@@ -121,21 +121,17 @@ class Session:
         loans = self._loans(launch, buffers)
         placing = Placing(device, shape.whole, decision.seconds, decision.sure)
         ticket = self.executor.launch(id, form, buffers, launch.tokens, launch.grid, placing)
+        ticket.bound.decision, steady = decision, not crowded and key is not None
         if loans:  # while the device is at work
+            if steady and like_key is not None and ticket.bound.form and _is_free(log.repeats.get(like_key)):
+                ticket.bound.berth = berth_for(ticket.bound, launch, self.buffers, self._sightings)
             write_locks.lend(loans)
-        steady = not crowded
         for buffer in buffers:
             steady, buffer.place = steady and buffer.place == device.id, device.id
         form.use(buffers)
-        if steady and key is not None and ticket.bound.plan.only_runs:
-            self.executor.allow_repeats(ticket.bound, key, decision)
+        if ticket.bound.berth or (steady and ticket.bound.plan.only_runs):
+            self.executor.allow_repeats(ticket.bound, like_key if ticket.bound.berth else key)
         return ticket
-
-    def _is_busy(self) -> bool:
-        for line in self.log.work.values():
-            if line.open and line.due_s > time.perf_counter() + BUSY_S:
-                return True
-        return False
 
     def _hold(self, launch: Launch) -> list[Buffer]:
         args, borrow, id = launch.args, self.buffers.borrow, self.log.next_id
@@ -181,14 +177,13 @@ class Session:
 
     def wait(self, question: Callable[[*Arguments], Pause | None], *args: *Arguments) -> None:
         """Until the question, one of `waits`, has no pause to give."""
-        while pause := self.locked(self._step, question, *args):
-            pause()
+        while (pause := self.locked(self._step, question, *args)) and pause() is not OVER:
+            pass
 
     def _step(self, question: Callable[..., Pause | None], *args: object) -> Pause | None:
-        log = self.log
-        if self.forked:
-            return _refuse_forked
-        return log.sleep_until(lambda: not log.trouble) if log.trouble else question(*args)
+        if (log := self.log).trouble:
+            return _refuse_forked if self.forked else log.sleep_until(lambda: not log.trouble)
+        return question(*args)
 
     def finish(self, started: Started) -> BaseException | None:
         """Wait for a task. Returns its error."""
@@ -210,32 +205,11 @@ class Session:
 
     def read(self, buffer: Buffer, out: NDArray[Any], is_users: bool) -> None:
         """Copy a lasting buffer, once the launches that write it are done. `out` is new, or else the user's."""
-        tickets = list[Ticket]()
-        self.wait(self._for_reading, buffer, out, is_users, tickets, [])
-        errors = (each.error for ticket in tickets for each in ticket.tree())
-        if error := next(filter(None, errors), None) or (not tickets and buffer.nbytes and buffer.error):
-            self.failures.raise_seen(error)
-
-    def _for_reading(
-        self, buffer: Buffer, out: NDArray[Any], is_users: bool, tickets: list[Ticket], waited: list[bool]
-    ) -> Pause | None:
-        if not tickets:
-            if buffer.pending_writers or not (waited or self.executor.can_read_behind(buffer)):
-                if pause := self.waits.for_buffer(buffer, writers_only=True):
-                    waited += [True] * (not buffer.pending_writers)
-                    return pause
-            if buffer.residence.lost or not buffer.nbytes:
-                return None
-            if is_users:
-                target = self.buffers.borrow(out, out.nbytes, -1)
-                write_locks.lend([self.buffers.loan(target, out, self, "out", written=True)])
-                target.place = "read"
-            else:
-                (target := Buffer(address_of(out), out.nbytes, out)).lasting = True
-            if buffer.loop:
-                buffer.loop.crossed(1, buffer.nbytes, target.pinned)
-            tickets += self.executor.read(buffer, target)
-        return self.waits.for_tickets([each for ticket in tickets for each in ticket.tree()])
+        self.wait(reading := Reading(self.executor, self.waits, buffer, out, self if is_users else None))
+        for ticket in reading.tickets:
+            reading.error = reading.error or failure_of(ticket)
+        if reading.error:
+            self.failures.raise_seen(reading.error)
 
     def history(self) -> list[ChunkRecord]:
         self.locked(lambda: None if self.log.trouble else self.log.commit())
@@ -294,6 +268,10 @@ class Session:
 
 def _refuse_forked() -> None:
     raise RunError(FORKED)
+
+
+def _is_free(bound: BoundPlan | None) -> bool:
+    return not (bound and bound.berth) or bound.berth.is_vacant
 
 
 def _follows_unplaced(launch: Launch, buffers: Sequence[Buffer]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from runtime.devices.flight import Flight, Tokens
 from runtime.devices.launching import Event
 from runtime.devices.timing import Stamps
 from runtime.engine.loops import Decision
+from runtime.execute.berths import Berth
 from runtime.execute.launches import Form
 from runtime.memory.buffers import Buffer
 from runtime.plan.commands import Plan
@@ -41,7 +42,7 @@ class Line:
         self.failure: BaseException | None = None
 
 
-class Period(NamedTuple):
+class Period(Struct, frozen=True, gc=False):
     """In which tickets ran that were seen to end together."""
 
     start_s: float
@@ -54,7 +55,7 @@ class BoundPlan:
     """A plan with its buffers. It has one ticket, or if it `repeats`, one for each like call."""
 
     last: "Ticket"
-    committed: "Ticket | None" = None  # the last, at the latest commit that it had ended by
+    committed = -2  # the id of the last, at the latest commit that it had ended by
     first_id = 0
     form: Form | None = None  # if it is a launch's; so are the next three
     chunk: Chunk = ()
@@ -63,7 +64,10 @@ class BoundPlan:
     fresh = False  # the engine has placed it
     borrows = False  # it has NumPy arrays
     avoids: Sequence[Device] = ()  # that have failed at it
-    credited: "Ticket | None" = None  # whose results it fetches
+    credited: "BoundPlan | None" = None  # whose results it fetches
+    fetched: tuple[int, int, float] = (-1, 0, 0)  # after which of its tickets, how many bytes of them, and by when
+    pace: deque[tuple[float, int]] | None = None  # its loop's samples, if its time says something about the loop
+    berth: Berth | None = None  # if it can serve other arrays
     repeats: Hashable = None  # the key of the calls that may use it as it is
     decision: Decision
     ends: Sequence["Ticket"] = ()  # that must have ended before it is issued
@@ -72,15 +76,22 @@ class BoundPlan:
     def __init__(self, plan: Plan, line: Line, buffers: Sequence[Buffer], flight: Flight) -> None:
         self.plan, self.line, self.buffers, self.flight = plan, line, buffers, flight
 
+    def forget_last(self) -> None:
+        """Of a ticket that has ended, it keeps what it needs. The garbage collector could not free the two."""
+        self.last = Ticket(self.last.id, _NO_PLAN, (), None, (), self.last.period)
 
-class Ticket(Struct, eq=False):
-    """One use of a plan."""
+
+_NO_PLAN = BoundPlan.__new__(BoundPlan)
+
+
+class Ticket(Struct, eq=False, gc=False):
+    """One use of a plan. If the garbage collector knew of them, a long loop would keep setting it off."""
 
     id: int  # of its task
     bound: BoundPlan
     tokens: Tokens
     grid: Grid | None
-    events: list[Event]
+    events: tuple[Event, ...]
     period: Period | None = None  # once it has ended
     queued: bool = False  # the issuer has yet to issue it
     watched: bool = False  # the lander is to see it end
@@ -89,8 +100,6 @@ class Ticket(Struct, eq=False):
     parts: Sequence["Ticket"] = ()  # what was done in its stead
     stamps: Sequence[dict[str, Stamps]] = ()  # by batch, if it was timed
     recorded: Sequence[int] | None = None  # the batches that count, if not all do
-    fetched_bytes: int = 0  # of its results, afterwards
-    fetched_s: float = 0
 
     def tree(self) -> "list[Ticket]":
         return [self, *(each for part in self.parts for each in part.tree())] if self.parts else [self]
@@ -114,7 +123,7 @@ Started: TypeAlias = Ticket | Placed  # what a task is a view of
 
 def failure_of(started: Started) -> BaseException | None:
     """Once it has ended, and its results have been fetched."""
-    if started.error:
+    if started.error or (type(started) is Ticket and not (started.parts or started.bound.undelivered)):
         return started.error
     loss = None
     for ticket in started.tree():

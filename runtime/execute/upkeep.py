@@ -82,6 +82,8 @@ class Upkeep:
         log.wants_news = dispatcher.is_waiting or bool(self.futures or error)
         busy = log.tickets or log.undelivered or log.wants_news or dispatcher.is_running
         log.is_asleep = not (busy and (log.tickets or not error)) and self._idle_ticks >= _IDLE_TICKS
+        if log.is_asleep and not log.trouble:
+            log.retract_all()
         log.wake()
         return 0 if log.trouble else math.inf if log.is_asleep else min(self._tick_s, dispatcher.wake_s), concluding
 

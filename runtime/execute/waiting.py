@@ -31,8 +31,12 @@ class Waits:
         self._most_borrowed_bytes = total_memory() // _SHARE_OF_MEMORY
 
     def for_task(self, started: Started) -> Pause | None:
-        if isinstance(started, Placed) and not started.period:
-            return self._log.sleep_until(lambda: started.period)
+        log = self._log
+        if not started.period:
+            if isinstance(started, Placed):
+                return log.sleep_until(lambda: started.period)
+            if not log.undelivered:
+                return log.pause_for(started, is_all=True)
         return self.for_tickets(self.tickets_of(started))
 
     def tickets_of(self, started: Started) -> list[Ticket]:
@@ -53,26 +57,29 @@ class Waits:
     def _deliveries(self, buffers: Iterable[Buffer], id: int) -> list[Ticket]:
         return [ticket for buffer in buffers for ticket in self._executor.deliver(buffer, id)]
 
-    def for_tickets(self, tickets: Sequence[Ticket]) -> Pause | None:
+    def for_tickets(self, tickets: Sequence[Ticket], is_all: bool = False) -> Pause | None:
+        """With `is_all`, there is nothing to ask again once they have ended."""
         log = self._log
         if log.trouble:
             return log.sleep_until(lambda: not log.trouble)
         if ticket := _last_open(tickets):
-            return log.pause_for(ticket)
+            return log.pause_for(ticket, is_all=is_all and len(tickets) == 1)
         log.commit()
         return None
 
-    def for_all(self, last: int, homeward: Iterable[Buffer] = ()) -> Pause | None:
+    def for_all(self, last: int, homeward: Sequence[Buffer] = ()) -> Pause | None:
         """The launches up to the `last`. The lasting buffers that are `homeward` come home too."""
         log, dispatcher = self._log, self._dispatcher
+        if log.tickets and not (log.undelivered or homeward or dispatcher.pending or dispatcher.requests):
+            latest = log.tickets[-1]
+            if latest.id == last and len(latest.bound.line.open) == len(log.tickets):  # one line has it all
+                return log.pause_for(latest, is_all=True)
         if dispatcher.is_waiting and self._is_undecided(last):
             return log.sleep_until(lambda: not self._is_undecided(last))
         due = [buffer for buffer, since in log.undelivered.items() if since <= last]
         deliveries = self._deliveries([*due, *homeward], last)
-        tickets = [
-            next((each for each in reversed(line.open) if each.id <= last), None) for line in log.lines if line.open
-        ]
-        return self.for_tickets([*filter(None, tickets), *deliveries])
+        tickets = [each for line in log.lines for each in [its for its in line.open if its.id <= last][-1:]]
+        return self.for_tickets([*tickets, *deliveries])
 
     def _is_undecided(self, last: int) -> bool:
         return any(next(iter(each), last + 1) <= last for each in (self._dispatcher.pending, self._dispatcher.requests))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from runtime.engine.estimates import Whereabouts
 from runtime.memory.failures import Failures, Spoiled
 from runtime.memory.locks import Borrower, Loan, write_locks
-from runtime.plan.memory import address_of, owner_of, window
+from runtime.plan.memory import address_of, owner_of, window_at
 from runtime.plan.residence import Effect, after, on_the_host
 from runtime.plan.validity import LOST
 
@@ -31,7 +31,7 @@ class Buffer(Whereabouts):
     # Since it was taken:
     first_launch = 0
     copies = copied_bytes = 0  # that a device with memory of its own needs
-    _host: NDArray[Any] | None = None
+    window: NDArray[Any] | None = None  # its `host`, once that has been asked for
 
     def __init__(self, address: int, nbytes: int, owner: Any, blank: bool = False) -> None:
         self.address, self.nbytes, self.owner = address, nbytes, owner
@@ -45,9 +45,9 @@ class Buffer(Whereabouts):
 
     @property
     def host(self) -> NDArray[Any]:
-        if self._host is None:
-            self._host = window(self.address, self.nbytes)
-        return self._host
+        if self.window is None:
+            self.window = window_at(self.address, self.nbytes)
+        return self.window
 
 
 class Resident:

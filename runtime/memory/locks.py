@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ T = TypeVar("T")
 # An input of up to so many bytes is compared in full. Of a larger one, a word from each page, up to a limit.
 _COMPARED_BYTES, _PAGE_BYTES, _MOST_SAMPLES = 16 << 10, 4096, 2048
 _RECHECK_S = 0.0002
+_key = attrgetter("key")
 
 
 class Borrower(Protocol):
@@ -96,6 +98,19 @@ class WriteLocks:
     def lend(self, loans: Iterable[Loan]) -> None:
         """Again whenever one's `written` has changed."""
         self._guard.run(self._lend, loans)
+
+    def are_free(self, loans: Sequence[Loan]) -> bool:
+        """Whether no two have one owner, and nothing else uses their memory or is about to."""
+        keys = set(map(_key, loans))
+        return len(keys) == len(loans) and self.loans.keys().isdisjoint(keys) and not (self._foreign or self._turns)
+
+    def lend_if_free(self, loans: Sequence[Loan]) -> bool:
+        return self._guard.run(self._lend_if_free, loans)
+
+    def _lend_if_free(self, loans: Sequence[Loan]) -> bool:
+        if free := len(self.borrowers) == 1 or self.are_free(loans):
+            self._lend(loans)
+        return free
 
     def _lend(self, loans: Iterable[Loan]) -> None:
         for loan in loans:

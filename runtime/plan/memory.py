@@ -21,7 +21,7 @@ _Space: Any = ctypes.c_char * (1 << 47)
 _BYTE = np.dtype(np.uint8)
 
 
-def window(address: int, nbytes: int) -> NDArray[np.uint8]:
+def window_at(address: int, nbytes: int) -> NDArray[np.uint8]:
     """Bytes that the runtime can write, whatever an array's flags say. They keep nothing alive."""
     return np.frombuffer(_Space.from_address(address), _BYTE, nbytes)
 

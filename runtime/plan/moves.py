@@ -1,6 +1,7 @@
 """How one chunk gets at one storage."""
 
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from runtime.access.boxes import Box, Region, cover, hull, span, total_bytes
@@ -45,6 +46,7 @@ class Move(NamedTuple):
         return total_bytes(self.upload) + total_bytes(self.download)
 
 
+@lru_cache(maxsize=1024)
 def allocation(nbytes: int) -> int:
     """Device buffers come in eight sizes to each doubling, so that they can be reused."""
     step = max(_ALIGN, 1 << max(0, nbytes.bit_length() - 4))

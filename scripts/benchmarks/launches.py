@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from benchmarks.plain import Plain, cl
 from benchmarks.workload import MIB, Run, median_seconds, seconds_of
 from runtime import Runtime
-from schedulers.eft import Eft
 
 _SOURCE = """
 __kernel void count(__global int *x, int by) { x[get_global_id(0)] += by; }
@@ -118,8 +117,8 @@ def _array_calls(rt: Runtime, size: int) -> dict[str, float]:
 
 
 def scaling(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
-    """A selector passed as an object sends every launch through the engine."""
-    for label, select in (("direct", "eft"), ("through the engine", Eft())):
+    """`dynamic` lets no placement stand, so it sees every launch."""
+    for label, select in (("reused", "eft"), ("each decided", "dynamic")):
         with Runtime(select) as fresh:
             arrays = [fresh.zeros(64, np.int32) for _ in range(8)]
             count, figures = fresh.kernel(_SOURCE, "count"), []

@@ -3,9 +3,11 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from benchmarks import programs
 from benchmarks.plain import Plain
 from benchmarks.workload import Workload, median_seconds, seconds_of, versus
 from runtime import Runtime
@@ -30,6 +32,7 @@ SIZES = {
 }
 GRAPHS = {"attention": {"heads": 16, "tokens": 2048, "width": 64}, "heat": {"n": 256, "steps": 200}}
 _HOPELESS = 8  # a baseline this many times slower than the other is left out at the larger sizes
+_STREAMING = ("saxpy", "transpose", "reduction", "histogram", "convolution", "stencil", "spmv", "atax", "kmeans")
 _TRAINING = 4  # untimed runs
 
 
@@ -115,6 +118,45 @@ def suite(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     yield _means("256 MiB, the batch and the graphs", large)
     slow = [each.line.partition(":")[0] for each in small + large if each.tandem_s > 1.05 * each.baseline_s + 50e-6]
     yield f"slower than 1.05x the baseline plus 50 us: {'; '.join(slow) or 'none'}"
+
+
+def _passes(workload: Workload, rt: Runtime, plain: dict[str, Plain], label: str) -> tuple[str, float, float]:
+    """Also returns how many times faster Tandem is with the same arrays, and with new ones."""
+    own, scratch, seconds = workload.copies(), workload.intermediates(rt), programs.SECONDS
+    runs = {kind: plain[kind].prepare(workload, own, rt).run for kind in plain}
+    if len(runs) > 1 and label != "1 MiB" and workload.name not in _STREAMING:
+        del runs["cpu"]
+    once_s = {kind: (run(), seconds_of(run))[1] for kind, run in runs.items()}
+    contenders = [kind for kind in runs if once_s[kind] < 2 * min(once_s.values())]
+    baselines = {kind: programs.passes(partial(runs.__getitem__, kind), seconds) for kind in contenders}
+    run = workload.tandem(rt, scratch)
+    same = programs.passes(lambda: run, seconds)
+    where = _placement(rt, workload)
+    new = programs.passes(lambda: workload.tandem(rt, workload.copies() | scratch), seconds)
+    line = f"{workload.name}, {label}, ms: {programs.judged(same, baselines)}; {where}\n"
+    line += f"  with new arrays: {programs.judged(new, baselines)}; {_placement(rt, workload)}"
+    usual_s = min(map(statistics.median, baselines.values()))
+    return line, usual_s / statistics.median(same), usual_s / statistics.median(new)
+
+
+def _every_pass(rt: Runtime, plain: dict[str, Plain], label: str, workloads: Iterable[Workload]) -> Iterator[str]:
+    gains = []
+    for workload in workloads:
+        line, *own = _passes(workload, rt, plain, label)
+        gains.append(own)
+        yield line
+    same, new = map(statistics.geometric_mean, zip(*gains, strict=True))
+    yield f"geometric mean, {label}: {same:.2f}x; with new arrays {new:.2f}x"
+
+
+def small_passes(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    workloads = (Workload.load(name, params(name, sizes[0])) for name, sizes in SIZES.items())
+    return _every_pass(rt, plain, "1 MiB", workloads)
+
+
+def large_passes(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    given = {name: params(name, sizes[2]) for name, sizes in SIZES.items()} | GRAPHS
+    return _every_pass(rt, plain, "large", (Workload.load(*pair) for pair in given.items()))
 
 
 def tenfold(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
