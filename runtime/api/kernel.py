@@ -78,8 +78,8 @@ class Kernel:
                 raise  # it is a signal handler's
             key, tokens, bound = None, (), None
         started: Started | None = self._locked(self._repeat, bound, tokens, None) if bound else None
-        if not started and key and not spoiling and (bound := self._log.repeats.get((key[:-1], self._fixed(tokens)))):
-            started = self._locked(self._repeat_on, bound, tokens, args)
+        if not started and key:
+            started = self._repeat_alike(key, tokens, args)
         if not started or self.session.recordings:
             given = Given(global_size, local_size, global_offset, partition, device, args, tokens, key)
             started = started or self._launch(given)
@@ -97,8 +97,6 @@ class Kernel:
 
     def _launch(self, given: Given) -> Started:
         try:
-            if given.key and self._memo.sweeps and (ticket := self._sweep_on(given)):
-                return ticket
             if (spoiling or write_locks.may_clash) and (uses := self.checker.uses(given.args)):
                 return self.session.inputs.in_turn(uses, partial(self._take_and_start, given))
             return self._take_and_start(given)
@@ -107,14 +105,23 @@ class Kernel:
         except InputError as error:
             raise InputError(f"kernel {self.name}: {error}") from None
 
-    def _wide_key(self, given: Given) -> Hashable:
-        return self, given.partition, given.device, len(given.args), self._unswept(given.tokens)
+    def _repeat_alike(self, key: Any, tokens: Tokens, args: Sequence[Any]) -> Started | None:
+        """With the plan of a call that had other sizes and indices, or other NumPy arrays."""
+        repeats = self._log.repeats
+        if self._memo.sweeps and (bound := repeats.get(self._wide_key(key, tokens))):
+            try:
+                grid = self._memo.cleared(bound.form, key[1], key[2], key[3], tokens)
+            except InputError:  # the full checks will say so
+                return None
+            return self._locked(self._repeat, bound, tokens, grid) if grid else None
+        bound = None if spoiling else repeats.get(self._like_key(key, tokens))
+        return self._locked(self._repeat_on, bound, tokens, args) if bound else None
 
-    def _sweep_on(self, given: Given) -> Started | None:
-        """Repeat a plan that claims the call's whole arrays, with other sizes and indices."""
-        if (bound := self._log.repeats.get(self._wide_key(given))) and (grid := self._memo.cleared(bound.form, given)):
-            return self._locked(self._repeat, bound, given.tokens, grid)
-        return None
+    def _wide_key(self, key: Any, tokens: Tokens) -> Hashable:
+        return self, key[4:-1], self._unswept(tokens)
+
+    def _like_key(self, key: Any, tokens: Tokens) -> Hashable:
+        return key[:-1], self._fixed(tokens)
 
     def _take_and_start(self, given: Given) -> Started:
         for arg in given.args:
@@ -146,8 +153,8 @@ class Kernel:
         if not repeatable or self._has_sampler:  # whose token is an id, which may come to be another's
             return self.session.start(launch)
         if launch.grid:
-            return self.session.start(launch, self._wide_key(given))
-        return self.session.start(launch, given.key, (given.key[:-1], self._fixed(given.tokens)))
+            return self.session.start(launch, self._wide_key(given.key, given.tokens))
+        return self.session.start(launch, given.key, self._like_key(given.key, given.tokens))
 
     def bind(
         self,

@@ -53,8 +53,10 @@ class Memo:
         self._samplers = [i for i, param in enumerate(params) if param.kind == "sampler"]
         self._forms: dict[Hashable, Form] = {}
         self.sweeps: dict[Hashable, Sweep] = {}
-        self._sweep_of: dict[Form, Sweep] = {}
-        self._grid = lru_cache(maxsize=64, typed=True)(checker.make_grid)
+        self._sweep_of: dict[Form | None, tuple[Sweep, Hashable]] = {}  # by wide form, with its scale
+        self._grid = lru_cache(maxsize=256, typed=True)(
+            lambda *given: (grid := checker.make_grid(*given), _scale(grid))
+        )
 
     def launch(self, given: Given, apart: bool) -> tuple[Launch, bool]:
         """Admitted. Also returns whether its plan may be repeated for the very same call."""
@@ -111,11 +113,11 @@ class Memo:
             brief = min(shape.timing.seconds(device.id, 1, False) for device in devices) < SHORT_S
             if brief and all(fits_easily(nbytes, device) for device in devices):
                 sweep.form = self._checked(given, wide=True).form
-                self._sweep_of[sweep.form] = sweep
+                self._sweep_of[sweep.form] = sweep, key[1]
 
     def _swept(self, given: Given, kind: Hashable) -> Launch | None:
-        grid = self._grid(given.size, given.local, given.offset)
-        sweep = self.sweeps.get((kind, _scale(grid)))
+        grid, scale = self._grid(given.size, given.local, given.offset)
+        sweep = self.sweeps.get((kind, scale))
         if (
             sweep
             and sweep.form
@@ -136,11 +138,11 @@ class Memo:
                 nbytes += size // (1 + session.log.next_id - held.first_launch if held else 1)
         return nbytes < _BYTES_AN_ANALYSIS
 
-    def cleared(self, form: Form | None, given: Given) -> Grid | None:
+    def cleared(self, form: Form | None, size: Any, local: Any, offset: Any, tokens: Tokens) -> Grid | None:
         """The call's grid, if a wide form holds for it."""
-        if form and (sweep := self._sweep_of.get(form)):
-            grid = self._grid(given.size, given.local, given.offset)
-            if _scale(grid) == _scale(form.shape.layout.grid) and sweep.is_clear(grid, given.tokens):
+        if found := self._sweep_of.get(form):
+            grid, scale = self._grid(size, local, offset)
+            if scale == found[1] and found[0].is_clear(grid, tokens):
                 return grid
         return None
 

@@ -12,7 +12,7 @@ from runtime.access.summary import Type
 from runtime.check.datatypes import check_record, numbers_in
 from runtime.errors import InputError, located
 
-_FORMATS = {
+FORMATS = {
     "i1": "b",
     "u1": "B",
     "i2": "h",
@@ -36,7 +36,7 @@ def describe(value: object) -> str:
 
 def packer(kind: Type) -> Callable[[Any], bytes]:
     """Like `pack` but quicker, with poorer errors."""
-    return struct.Struct("<" + _FORMATS[kind.dtype]).pack if kind.kind == "number" else partial(pack, kind)
+    return struct.Struct("<" + FORMATS[kind.dtype]).pack if kind.kind == "number" else partial(pack, kind)
 
 
 def pack(kind: Type, value: object) -> bytes:
@@ -98,6 +98,6 @@ def _number(kind: Type, value: object) -> bytes:
     if not isinstance(value, (int, Integral) if kind.integer else (float, Real)):
         raise InputError(f"{kind.name} takes {'an integer' if kind.integer else 'a number'}, not {describe(value)}")
     try:
-        return struct.pack("<" + _FORMATS[kind.dtype], value)
+        return struct.pack("<" + FORMATS[kind.dtype], value)
     except (struct.error, OverflowError):
         raise InputError(f"{describe(value)} does not fit in {kind.name}") from None

@@ -4,85 +4,92 @@ Analysing each launch would take a hundred times as long as making it. So such l
 whole arrays, and their bounds are proven for a range of values at a time.
 """
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runtime.access.footprint import Footprint
 from runtime.access.grid import Grid
 from runtime.access.linear import Bounds
 from runtime.access.summary import Summary
+from runtime.check.scalars import FORMATS
 from runtime.devices.flight import Tokens
 from runtime.execute.launches import Form
 
-_FIRST_REACH, _GROWTH = 64, 8  # launches that a check looks ahead
-_MOST_RANGES = 32
+_FIRST_REACH, _GROWTH = 64, 4  # steps that a check looks ahead
+_MOST_RANGES, _REST = 32, 8
 
 
 class _Cleared(NamedTuple):
-    least: Grid
-    most: Grid
-    values: list[tuple[int, int, int]]  # a parameter, and its least and greatest
+    sizes: tuple[Bounds, ...]
+    values: tuple[Bounds, ...]  # of the indices
+    rest: tuple[object, ...]  # the local size and the offset
 
-    def spans(self, grid: Grid) -> bool:
-        if grid[1:] != self.most[1:] or len(grid.size) != len(self.most.size):
-            return False
-        return all(a <= b <= c for a, b, c in zip(self.least.size, grid.size, self.most.size, strict=True))
+
+def _widened(bounds: Bounds, now: int, reach: int, least: int, most: int) -> Bounds:
+    """To hold `now`, and `reach` more steps like the one that takes."""
+    low, high = bounds
+    if now < low:
+        return max(least, now - (low - now) * reach), high
+    return (low, max(now, min(most, now + (now - high) * reach))) if now > high else bounds
 
 
 class Sweep:
     def __init__(self, summary: Summary, indices: Mapping[int, bool], sizes: Mapping[int, int]) -> None:
         """`indices` are the integer parameters that shape a launch, and whether each is signed."""
         self._summary, self._indices, self.sizes = summary, indices, sizes
-        self._cleared: list[_Cleared] = []
+        self._readers = [
+            (index, struct.Struct("<" + FORMATS[summary.params[index].type.dtype]).unpack) for index in indices
+        ]
+        self._cleared: list[_Cleared] = []  # the latest first
         self._provable = {access for access in summary.accesses if not summary.follows_data(access)}
         self._reach, self._rest = _FIRST_REACH, 0
-        self._last: tuple[Grid, Tokens] | None = None
+        self._last: _Cleared | None = None  # the latest launch that was in none of them
         self.analysed = 0  # launches
         self.form: Form | None = None  # the wide one
 
     def is_clear(self, grid: Grid, tokens: Tokens) -> bool:
         """Whether all accesses that follow no data are within bounds. False means only that this was not shown."""
-        if grid.uneven or 0 in grid.size:
-            return False
-        last, self._last = self._last, (grid, tokens)
-        for cleared in self._cleared:
-            if cleared.least == cleared.most == grid or cleared.spans(grid):
-                for index, low, high in cleared.values:
-                    if not low <= int.from_bytes(tokens[index], "little", signed=self._indices[index]) <= high:
+        for sizes, values, rest in self._cleared:
+            if rest == grid[1:]:
+                for (index, read), (low, high) in zip(self._readers, values):  # noqa: B905 - it takes longer
+                    if not low <= read(tokens[index])[0] <= high:
                         break
                 else:
+                    for size, (low, high) in zip(grid.size, sizes):  # noqa: B905
+                        if not low <= size <= high:
+                            break
+                    else:
+                        return not (grid.local and grid.uneven)
+        return not (grid.uneven or 0 in grid.size) and self._clear_more(grid, tokens)
+
+    def _clear_more(self, grid: Grid, tokens: Tokens) -> bool:
+        """Check, all together, the launches from those so far to this one, and on as far again as has worked before."""
+        values = [read(tokens[index])[0] for index, read in self._readers]
+        own = _Cleared(tuple(zip(grid.size, grid.size, strict=True)), tuple(zip(values, values, strict=True)), grid[1:])
+        last, self._last, self._rest = self._last, own, self._rest - 1
+        for known in [*self._cleared[:1], *([last] if last else [])] if self._rest < 0 else ():
+            while known.rest == own.rest:
+                if self._clears(grid, tokens, values, known):
+                    self._reach = max(1, self._reach * _GROWTH)
                     return True
-        self._rest -= 1
-        while (
-            last
-            and self._rest < 0
-            and not last[0].uneven
-            and last[0][1:] == grid[1:]
-            and len(last[0].size) == len(grid.size)
-        ):
-            if self._clears(grid, tokens, *last):
-                self._reach *= _GROWTH
-                return True
-            self._reach //= _GROWTH
-            if self._reach < 2:
-                self._reach, self._rest = _GROWTH, _GROWTH
+                if not self._reach:
+                    break
+                self._reach //= _GROWTH
+            self._reach, self._rest = _GROWTH, _REST
         return False
 
-    def _clears(self, grid: Grid, tokens: Tokens, last_grid: Grid, last_tokens: Tokens) -> bool:
-        """Check, all together, the launches that would come next if the loop went on as it just has."""
-        near = {index: token for index, token in enumerate(tokens) if isinstance(token, bytes)}
-        spreads = dict[int, Bounds]()
-        for index, signed in self._indices.items():
-            now, before = (int.from_bytes(each[index], "little", signed=signed) for each in (tokens, last_tokens))
+    def _clears(self, grid: Grid, tokens: Tokens, values: Sequence[int], known: _Cleared) -> bool:
+        near, spreads = {index: token for index, token in enumerate(tokens) if isinstance(token, bytes)}, {}
+        for (index, signed), now, bounds in zip(self._indices.items(), values, known.values, strict=True):
             least = -(1 << 8 * len(near[index]) - 1) * signed
-            then = min(max(now + (now - before) * self._reach, least), least + (1 << 8 * len(near[index])) - 1)
-            spreads[index] = min(now, then), max(now, then)
-        steps = zip(grid.size, last_grid.size, grid.local or (1,) * len(grid.size), strict=True)
-        ends = [sorted((now, max(width, now + (now - before) * self._reach))) for now, before, width in steps]
-        smallest, largest = (grid._replace(size=size) for size in zip(*ends, strict=True))
+            spreads[index] = _widened(bounds, now, self._reach, least, least + (1 << 8 * len(near[index])) - 1)
+        steps = zip(known.sizes, grid.size, grid.local or (1,) * len(grid.size), strict=True)
+        sizes = tuple([_widened(bounds, now, self._reach, width, 1 << 40) for bounds, now, width in steps])
+        smallest, largest = (grid._replace(size=size) for size in zip(*sizes, strict=True))
         footprint = Footprint(self._summary, largest, near | spreads, self.sizes, smallest)
         if not footprint.stays_inside(self._provable) or footprint.overrun():
             return False
-        cleared = _Cleared(smallest, largest, [(index, *bounds) for index, bounds in spreads.items()])
-        self._cleared = [cleared, *self._cleared[: _MOST_RANGES - 1]]
+        others = [each for each in self._cleared if each is not known]
+        self._cleared, self._rest = [_Cleared(sizes, tuple(spreads.values()), grid[1:]), *others][:_MOST_RANGES], 0
         return True
