@@ -9,7 +9,7 @@ from unittest.mock import Mock, patch
 import numpy as np
 import pytest
 
-from runtime import DataLost, RunError, Runtime
+from runtime import DataLost, InputError, LocalMemory, RunError, Runtime
 from runtime.devices.device import Resources
 from runtime.execute import log, upkeep
 from schedulers import able, whole
@@ -241,3 +241,14 @@ def test_a_job_whose_data_is_lost_starts_over(tandem, write, rt, monkeypatch, tm
     notes = tandem("run", job, *options, "--select", "baseline", "--out", tmp_path / "o", "--json").json["notes"]
     assert [set(np.load(tmp_path / f"o/{name}.npy")) for name in ("x", "x@000030")] == [{50}, {30}]
     assert any("started again" in note for note in notes) and any("gpu0 failed and was retired" in n for n in notes)
+
+
+@pytest.mark.parametrize("declared", ["__local float t[1 << 20];", "__local float t[LIMIT / 8];"])
+def test_too_much_local_memory_is_refused_and_retires_nothing(rt, declared):
+    source = f"""__kernel void k(__global float *y, __local float *more) {{ {declared} int l = get_local_id(0);
+        t[l] = more[l] = 1; barrier(CLK_LOCAL_MEM_FENCE); y[l] = t[(int)y[l]] + more[(int)y[l]]; }}"""
+    for device in rt.hardware:
+        with pytest.raises(InputError, match=r"local memory are over the limit|does not build"):
+            kernel = rt.kernel(source, "k", defines={"LIMIT": device.local_bytes})
+            kernel(64, 64, np.zeros(64, "f4"), LocalMemory(device.local_bytes * 3 // 4), device=device.id)
+    assert not rt.retired
