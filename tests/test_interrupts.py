@@ -122,21 +122,22 @@ import random, signal, numpy as np, runtime
 def expire(*_):
     raise TimeoutError
 signal.signal(signal.SIGALRM, expire)
+def launch(turn, y, made):  # in a `try` of its own frame, Python 3.14 lets a signal escape at a loop's end
+    signal.setitimer(signal.ITIMER_REAL, random.Random(turn).uniform(0.0001, 0.002))
+    for _ in range(10**6):
+        made.append(inc((2053,), None, y, device=("cpu0", "gpu0")[turn % 2]))
+        if turn % 5 < 2:
+            made[-1].result()
+    raise SystemExit("it was swallowed")
 with runtime.Runtime(standin_gpu=True) as rt:
     inc = rt.kernel("__kernel void inc(__global int *y) { y[get_global_id(0)] += 1; }", "inc")
     for turn in range(600):
-        y, made = np.zeros(2053, np.int32) if turn % 3 else rt.zeros(2053, np.int32), 0
+        y, made = np.zeros(2053, np.int32) if turn % 3 else rt.zeros(2053, np.int32), []
         try:
-            signal.setitimer(signal.ITIMER_REAL, random.Random(turn).uniform(0.0001, 0.002))
-            for _ in range(10**6):
-                task = inc((2053,), None, y, device=("cpu0", "gpu0")[turn % 2])
-                made += 1
-                if turn % 5 < 2:
-                    task.result()
-            raise SystemExit("it was swallowed")
+            launch(turn, y, made)
         except TimeoutError:
             rt.wait()
-        assert set(np.asarray(y)) in ({made}, {made + 1}) and np.asarray(y).flags.writeable
+        assert set(np.asarray(y) - len(made)) in ({0}, {1}) and np.asarray(y).flags.writeable
 """
 
 

@@ -17,8 +17,10 @@ from tests.test_residence_property import NAMES, SOURCE, N, expect
 def machine(request, rt, invariants):
     """Class 0 or 10 chooses the device, without pinning it."""
     with Runtime(by_class(10**6), standin_gpu=rt.devices[0].standin, tuning=False) as fresh:
-        partition = 10 * (request.param == "gpu")
-        fresh.launch = lambda name, a, b, c=1: fresh.kernel(SOURCE, name)(N, None, a, b, c, partition=partition)
+        usual = 10 * (request.param == "gpu")
+        fresh.launch = lambda name, a, b, c=1, partition=usual: fresh.kernel(SOURCE, name)(
+            N, None, a, b, c, partition=partition
+        )
         fresh.device = fresh.hardware[-(request.param == "cpu")]
         yield fresh
 
@@ -42,6 +44,30 @@ def test_random_launches_match_numpy(machine, seed):
             task.result()
             assert np.array_equal(arrays[b], wanted[b]) and task.history[-1].device == machine.device.id
             arrays[0] = (wanted.__setitem__(0, new := numbers.integers(0, 2**32, N, np.uint32)), new.copy())[1]
+
+
+@pytest.mark.parametrize("seed", range(6 * generate.ROUNDS))
+def test_a_sequence_that_repeats_on_new_arrays_and_sometimes_strays(machine, seed):
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    kept = machine.zeros(N, np.uint32)
+    arrays = [*(numbers.integers(0, 2**32, N, np.uint32) for _ in range(3)), kept]
+    wanted = [np.array(each) for each in arrays]
+    body = [(rng.choice(NAMES), *rng.sample(range(4), 2)) for _ in range(rng.randint(2, 5))]
+    for _ in range(80):
+        for index in rng.sample(range(3), rng.randrange(4)):
+            wanted[index] = numbers.integers(0, 2**32, N, np.uint32)
+            arrays[index] = wanted[index].copy()
+        for name, a, b in body:
+            if rng.random() < 0.05:
+                a, b = rng.sample(range(4), 2)
+            if rng.random() < 0.97:
+                expect(name, wanted[a], wanted[b], np.uint32(c := rng.randrange(9)))
+                hints = {"partition": rng.choice([0, 10])} if rng.random() < 0.03 else {}
+                task = machine.launch(name, arrays[a], arrays[b], c, **hints)
+                if rng.random() < 0.03:
+                    task.result()
+        machine.wait()
+        assert all(map(np.array_equal, arrays, wanted)) and all(each.flags.writeable for each in arrays[:3])
 
 
 def test_other_arrays_still_get_every_check(machine):

@@ -11,8 +11,7 @@ from clang.cindex import Cursor, CursorKind, TypeKind
 
 from runtime.access.options import language_version, meaningful
 from runtime.access.prelude import prelude
-from runtime.access.summary import Type
-from runtime.access.transform import Declaration
+from runtime.access.summary import Declaration, Type
 
 _MAIN, _PRELUDE = "/tandem/kernel.cl", "/tandem/prelude.h"
 _DTYPES = {

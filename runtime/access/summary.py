@@ -1,7 +1,7 @@
 """What the analysis knows about a kernel before any launch. Summaries are cached on disk."""
 
 import re
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -38,6 +38,16 @@ class Type(Struct, frozen=True):
         if self.kind in ("vector", "array") and self.element:
             return self.element.size * self.count != self.size or self.element.padded
         return self.kind == "other"
+
+
+class Declaration(NamedTuple):
+    """Of a function in the user's text."""
+
+    name: str
+    cursor: Any
+    is_kernel: bool
+    is_definition: bool
+    offsets: tuple[int, int, int, int]  # in bytes: the end of whatever is declared before it, its start, name and end
 
 
 class Param(Struct, frozen=True):

@@ -10,11 +10,11 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from runtime.access.directives import code_only, directives
 from runtime.access.grid import Chunk, Grid
-from runtime.access.summary import Param
+from runtime.access.summary import Declaration, Param
 
 if TYPE_CHECKING:
     from runtime.access.syntax import Function
@@ -83,16 +83,6 @@ __kernel void {name}(ulong16 tandem_chunk{declared}) {{
 _LOCAL_PRAGMAS = r"((no)?unroll|ivdep|clang (loop|fp)|(OPENCL|STDC) FP_CONTRACT)"  # they end with their function
 
 Edit = tuple[int, int, str]  # start, stop, replacement
-
-
-class Declaration(NamedTuple):
-    """Of a function in the user's text."""
-
-    name: str
-    cursor: Any
-    is_kernel: bool
-    is_definition: bool
-    offsets: tuple[int, int, int, int]  # in bytes: the end of whatever is declared before it, its start, name and end
 
 
 class NotEditable(Exception):

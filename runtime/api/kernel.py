@@ -114,7 +114,7 @@ class Kernel:
             except InputError:  # the full checks will say so
                 return None
             return self._locked(self._repeat, bound, tokens, grid) if grid else None
-        bound = None if spoiling else repeats.get(self._like_key(key, tokens))
+        bound = None if spoiling else repeats.get((self._like_key(key, tokens), len(self._log.tickets)))
         return self._locked(self._repeat_on, bound, tokens, args) if bound else None
 
     def _wide_key(self, key: Any, tokens: Tokens) -> Hashable:

@@ -292,6 +292,8 @@ class Flight:
             if self._program and self._program.layout.summary.writes(param):
                 progress.reached_host = True
                 reads.append(read_image(resources.context, memory[slot], array))
+        if self.plan.copies_out:
+            self._copy_out()
         wait_for(reads)
         progress.end_s = time.perf_counter() if self.plan.batches[number].bytes_out else 0
         for buffer in self._passing.pop(number, ()):
@@ -307,7 +309,7 @@ class Flight:
         if self._bounce is not None:
             for transfer in self._downloads:
                 transfer.empty()
-        elif self.plan.copies_out and not self.plan.blocks:
+        if self.plan.copies_out and not self.plan.blocks:
             self._copy_out()
 
     def stamps(self, ticket: Ticketed) -> list[dict[str, Stamps]]:

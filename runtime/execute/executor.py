@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from runtime.access.grid import Chunk, Grid
 from runtime.devices.device import Device
 from runtime.devices.flight import Flight, Tokens
-from runtime.devices.pinning import LEAST_LOCKED_BYTES, Sightings
+from runtime.devices.pinning import LEAST_LOCKED_BYTES
 from runtime.errors import DataLost
 from runtime.execute.issuing import Issuer
 from runtime.execute.launches import Form, Shape
@@ -44,11 +44,16 @@ class Placing:
         self.device, self.chunk, self.seconds, self.sure = device, chunk, seconds, sure
 
 
+def _counts_on(bound: BoundPlan, buffer: Buffer) -> bool:
+    """Whether it would be repeated without a look at that buffer. One with sockets looks at its NumPy arrays."""
+    return bound.repeats is not None and not (bound.sockets and not buffer.lasting)
+
+
 class Executor:
     """Callers hold the lock."""
 
-    def __init__(self, log: Log, failures: Failures, sightings: Sightings | None) -> None:
-        self.log, self.issuer, self._failures, self._sightings = log, Issuer(log), failures, sightings
+    def __init__(self, log: Log, failures: Failures) -> None:
+        self.log, self.issuer, self._failures = log, Issuer(log), failures
         self.always_timed = False
 
     def plan_for(self, shape: Shape, buffers: Sequence[Buffer], placing: Placing, locks: bool = True) -> Plan:
@@ -87,9 +92,9 @@ class Executor:
             return lower.LOCKED
         if not (device.locks_pages and nbytes * _BULK >= buffer.nbytes >= LEAST_LOCKED_BYTES):
             return 0
-        if buffer.lasting and self._sightings:
-            buffer.pinned |= self._sightings.recurs(buffer.owner, buffer.nbytes)
-            self._sightings.note(buffer.owner, buffer.nbytes)
+        if buffer.lasting and (sightings := self.log.sightings):
+            buffer.pinned |= sightings.recurs(buffer.owner, buffer.nbytes)
+            sightings.note(buffer.owner, buffer.nbytes)
         if buffer.pinned:
             pinned.lock(buffer.owner)
             buffer.pinned = pinned.holds(buffer.owner)
@@ -177,6 +182,8 @@ class Executor:
         elif len(log.repeats) > _MOST_REPEATS:
             log.retract_all()
         bound.repeats, log.repeats[key] = key, bound
+        for socket in bound.sockets.borrowed if bound.sockets else ():
+            socket.buffer.sockets += 1
 
     def fail(self, id: int, shape: Shape, buffers: Sequence[Buffer], error: BaseException) -> Ticket:
         """In place of a launch. What it should have written is undefined."""
@@ -227,7 +234,7 @@ class Executor:
             forget_copy(line, buffer)
         needed_bytes = sum([allocation(buffer.nbytes) for buffer in kept])
         if line.kept_bytes + needed_bytes + passing_bytes > line.device.memory_bytes:
-            for bound in [each for each in self.log.repeats.values() if each.berth and each.berth.is_vacant]:
+            for bound in [each for each in self.log.repeats.values() if each.sockets]:
                 self.log.retract(bound)
         while line.kept and line.kept_bytes + needed_bytes + passing_bytes > line.device.memory_bytes:
             self._evict(line, next(iter(line.kept)))
@@ -236,6 +243,8 @@ class Executor:
 
     def _evict(self, line: Line, buffer: Buffer) -> None:
         residence, device = buffer.residence, line.device
+        for bound in [each for each in self.log.repeats.values() if buffer in each.buffers] if buffer.sockets else ():
+            self.log.retract(bound)
         only_there = without(residence.at(device.id), residence.at(HOME))
         slots = ((residence, self.locked(buffer, device, length(only_there))),)
         forget_copy(line, buffer)
@@ -259,13 +268,14 @@ class Executor:
             lanes = [each.flight.lane or 0 for each, order in found.items() if order is Order.QUEUED]
             line.turn += not lanes and spreads and bool(line.open)
             lane = min(lanes, default=line.turn % line.device.queue_count if spreads and line.open else 0)
-        downloads = plan.writes_host and any([access & DOWNLOADS for access in plan.accesses])  # noqa: C419
         for earlier, order in found.items():
             in_order = order is Order.QUEUED and earlier.flight.lane == lane
             if not (in_order or earlier.last.period):
                 (follows if order is Order.QUEUED and plan.batches else ends).append(earlier.last)
-            if earlier.repeats is not None and (downloads or not in_order) and not plan.reads:
-                self.log.retract(earlier)
+            for buffer, access in zip(buffers, plan.accesses, strict=True) if not plan.reads else ():
+                shares = buffer.overlaps or buffer in earlier.buffers
+                if shares and (access & DOWNLOADS or not in_order) and _counts_on(earlier, buffer):
+                    self.log.retract(earlier)
         timed = bool(line.open and line.open[-1].bound.flight.timed) if timed is None else timed
         bound = BoundPlan(
             plan, line, buffers, Flight(line.device, plan, shape.program if shape else None, buffers, lane, timed)
@@ -281,7 +291,7 @@ class Executor:
             buffer = bound.buffers[effect.slot]
             if (residence := after(buffer.residence, effect)) is not buffer.residence:
                 buffer.residence = residence
-                for earlier in [each for each in buffer.users if each.repeats is not None]:
+                for earlier in [each for each in buffer.users if _counts_on(each, buffer)]:
                     log.retract(earlier)
         for buffer, access in zip(bound.buffers, plan.accesses, strict=True):
             if (

@@ -11,6 +11,7 @@ from runtime.devices.crew import Job
 from runtime.devices.flight import Tokens
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.execute.log import Log, Pause
+from runtime.execute.rebinding import plug_in
 from runtime.execute.tickets import BoundPlan, Line, Ticket
 
 
@@ -47,16 +48,16 @@ class Issuer:
 
     def repeat_on(self, bound: BoundPlan, tokens: Tokens, args: Sequence[Any]) -> Ticket | None:
         """Use a plan again, on the arrays of another call. None if that must be looked at afresh."""
-        log, decision, berth = self._log, bound.decision, bound.berth
-        if not (berth and berth.is_vacant) or bound.repeats is None or decision.left <= decision.floor:
+        log, decision, sockets = self._log, bound.decision, bound.sockets
+        if not sockets or bound.repeats is None or bound.committed != bound.last.id or decision.left <= decision.floor:
             return None
         if log.trouble or log.reading or log.wants_news or self._dead or bound.line.waiting:
             return None
-        if (log.tickets and log.is_busy()) or not berth.occupy(args, id := log.next_id):
+        if (log.tickets and log.is_busy()) or not plug_in(bound, args, log.buffers, log.sightings, id := log.next_id):
             return None
         decision.left -= 1
         log.next_id = id + 1
-        return self.issue_again(Ticket(id, bound, tokens, None, ()), berth.in_place)
+        return self.issue_again(Ticket(id, bound, tokens, None, ()), sockets.in_place)
 
     def issue_again(self, ticket: Ticket, in_place: Sequence[tuple[int, int]] = ()) -> Ticket:
         """Of a plan whose last ticket has been committed, on a line where none is waiting."""

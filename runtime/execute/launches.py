@@ -39,6 +39,7 @@ class Shape:
         places |= {param: slot for slot, param in enumerate(layout.images, len(layout.storages))}
         summary = layout.summary
         self.arrays = [(param, slot, summary.label(param), summary.writes(param)) for param, slot in places.items()]
+        self.pointers = len(summary.params) - len(layout.values) - len(layout.specials)
         self.claimed_bytes = [(length(needed), length(written)) for needed, written in self.claims]
         self.delivers: dict[
             int, bool

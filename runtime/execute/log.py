@@ -42,7 +42,7 @@ class Log:
     """Unless it says otherwise, callers hold the lock."""
 
     def __init__(self, devices: Sequence[Device], buffers: Buffers, sightings: Sightings | None) -> None:
-        self.guard, self.buffers, self._sightings = Guard(self.report_trouble), buffers, sightings
+        self.guard, self.buffers, self.sightings = Guard(self.report_trouble), buffers, sightings
         self.work = {device.id: Line(device, fetches=False) for device in devices}
         self.fetching = {device.id: Line(device, fetches=True) for device in devices if not device.in_place}
         self.host = Line(devices[0], fetches=True)  # for plans with no commands
@@ -182,7 +182,12 @@ class Log:
         for bound in bounds:
             if bound.last.period:
                 bound.committed = bound.last.id
-                if bound.repeats is None or (bound.borrows and not (bound.berth and bound.berth.vacate())):
+                if bound.sockets and bound.repeats is not None:
+                    for socket in bound.sockets.borrowed:
+                        socket.buffer.users.pop(bound, None)
+                        socket.buffer.writers.pop(bound, None)
+                        left.append(socket.buffer)
+                elif bound.repeats is None or bound.borrows:
                     self.detach(bound)
                     left += bound.buffers
         for buffer in left:
@@ -210,9 +215,11 @@ class Log:
             buffer.writers.pop(bound, None)
         bound.flight.release()
         bound.forget_last()
-        for place in bound.berth.places if bound.berth and bound.berth.is_vacant else ():
-            self._free(place.buffer)
-        bound.berth = None
+        sockets, bound.sockets = bound.sockets, None
+        for buffer in [socket.buffer for socket in sockets.borrowed] if sockets else ():
+            buffer.sockets -= 1
+            if not buffer.sockets and buffer.owner is None:
+                self._free(buffer)
 
     def tidy(self, buffer: Buffer) -> None:
         """Release it, or end its being written, if the time for that has come."""
@@ -236,9 +243,10 @@ class Log:
         if loop := buffer.loop:
             loop.crossed(buffer.copies, buffer.copied_bytes, buffer.pinned)
             loop.note_stay(self.next_id)
-        if self._sightings and buffer.place and not buffer.lasting:
-            self._sightings.note(buffer.owner, buffer.nbytes)
-        self._free(buffer)
+        if self.sightings and buffer.place and not buffer.lasting:
+            self.sightings.note(buffer.owner, buffer.nbytes)
+        if not buffer.sockets:
+            self._free(buffer)
         self.buffers.release(buffer)
 
     def _free(self, buffer: Buffer) -> None:

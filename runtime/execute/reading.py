@@ -23,14 +23,15 @@ def submit_read(executor: Executor, buffer: Buffer, target: Buffer) -> list[Tick
     """With the lock."""
     residence, tickets = buffer.residence, []
     id = max([each.last.id for each in buffer.writers], default=-1)
-    for place, part in (*residence.away(residence.everything), (HOME, residence.at(HOME))):
-        if part:
-            line = executor.line_for(place, id)
-            locked = 0 if place == HOME else executor.locked(target, line.device, length(part))
-            plan = lower_read(((residence, 0), (target.residence, locked)), place, part)
-            ticket = Ticket(id, executor.bind(plan, line, [buffer, target], id), (), None, ())
-            executor.log.reading.append(ticket)
-            tickets.append(executor.enter(ticket))
+    at_home = residence.at(HOME)
+    for place, part in residence.away(residence.everything) or [(HOME, ())]:
+        line = executor.line_for(place, id)
+        locked = executor.locked(target, line.device, length(part)) if part else 0
+        plan, at_home = lower_read(((residence, 0), (target.residence, locked)), part, at_home), ()
+        ticket = Ticket(id, executor.bind(plan, line, [buffer, target], id), (), None, ())
+        ticket.bound.borrows = bool(target.loans)
+        executor.log.reading.append(ticket)
+        tickets.append(executor.enter(ticket))
     return tickets
 
 

@@ -1,46 +1,121 @@
-"""Tells whether a bound plan can serve other arrays."""
+"""Lets a bound plan serve other NumPy arrays of the same kinds, when a program comes to the same launch again.
+
+After a wait its buffers are vacant: they stand for no array, but keep their memory on the device.
+Callers hold the lock.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from runtime.devices.pinning import Sightings
-from runtime.execute.berths import Berth, Place
 from runtime.execute.launches import Launch
-from runtime.execute.tickets import BoundPlan
+from runtime.execute.ordering import CHANGES, Order, order
+from runtime.execute.tickets import BoundPlan, Socket, Sockets
 from runtime.memory.buffers import Buffers
+from runtime.memory.flags import is_writeable
+from runtime.memory.locks import Loan, write_locks
+from runtime.memory.owners import principal_of
 from runtime.plan.commands import DOWNLOADS, UPLOADS
+from runtime.plan.memory import address_of, owner_of
+from runtime.plan.residence import Residence
 
 
-def berth_for(bound: BoundPlan, launch: Launch, buffers: Buffers, sightings: Sightings | None) -> Berth | None:
-    """If the plan would be the same for any other NumPy arrays of their kinds. They must not be locked yet."""
+def sockets_of(bound: BoundPlan, launch: Launch, before: Sequence[Residence]) -> Sockets | None:
+    """If the plan would be the same for other arrays. It has just been entered, and they are not locked yet."""
     plan, shape, device = bound.plan, launch.shape, bound.line.device
-    if plan.blocks or plan.overlaps or plan.passing_bytes or bound.undelivered or bound.flight.timed:
+    if plan.blocks or plan.overlaps or plan.passing_bytes or plan.fetches or plan.batches[0].fills:
         return None
-    if len(shape.arrays) != len(shape.slots) or plan.fetches or plan.batches[0].fills or launch.grid:
+    if bound.undelivered or bound.flight.timed or not len(shape.arrays) == len(shape.slots) == shape.pointers:
         return None
-    places, residents, in_place = [], [], []
-    pinned = None if device.in_place else device.resources.pinned
+    sockets = Sockets([], [], [], [], None if device.in_place else device.resources.pinned)
     for slot, (buffer, (param, _)) in enumerate(zip(bound.buffers, shape.slots, strict=True)):
-        loan = next(iter(buffer.loans.values()), None)
+        access, loan = plan.accesses[slot], next(iter(buffer.loans.values()), None)
         if not loan:
-            if (
-                buffer.place != device.id
-                or buffer.settled is not buffer.residence
-                or plan.accesses[slot] & (UPLOADS | DOWNLOADS)
-            ):
+            if buffer.place != device.id or before[slot] is not buffer.residence or access & (UPLOADS | DOWNLOADS):
                 return None
-            residents.append((param, buffer))
-        elif (
-            buffer.place
-            or not (array := loan.array).flags.writeable
-            or loan.principal is not array
-            or buffer.overlaps
-            or buffer.residence.lost
-        ):
+            sockets.lasting.append((param, buffer))
+            continue
+        array, written = loan.array, shape.layout.summary.writes(param)
+        if loan.principal is not launch.args[param] or not is_writeable(array) or buffer.place not in ("", device.id):
             return None
+        if buffer.overlaps or buffer.residence.lost or len(buffer.loans) > 1:
+            return None
+        kind = None if buffer.place else (array.dtype, array.shape, array.flags.num)
+        alignment, locked = (
+            (1, sockets.pinned.holds(buffer.owner)) if sockets.pinned else (shape.alignments[slot], False)
+        )
+        sockets.borrowed.append(
+            Socket(param, slot, buffer, loan, kind, alignment, written, locked, access, before[slot], buffer.residence)
+        )
+        sockets.loans.append(loan)
+        sockets.in_place += [] if sockets.pinned else [(slot, param)]
+    return sockets
+
+
+def plug_in(bound: BoundPlan, args: Sequence[Any], held: Buffers, sightings: Sightings | None, launch: int) -> bool:
+    """Unless the arrays are of other kinds, or used otherwise than the last time. The plan's last use is committed."""
+    sockets, new = bound.sockets, []
+    assert sockets
+    for param, buffer in sockets.lasting:
+        if getattr(args[param], "buffer", None) is not buffer:
+            return False
+    for socket in sockets.borrowed:
+        array, buffer, loan = args[socket.param], socket.buffer, socket.loan
+        owner = array
+        if not socket.kind:  # an earlier launch since the last wait has taken it
+            if loan.array is not array or not _can_follow(bound, socket):
+                return False
+            owner = buffer.owner
+        elif (
+            buffer.owner is None
+            and type(array) is np.ndarray
+            and (array.dtype, array.shape, array.flags.num) == socket.kind
+        ):
+            if not array.flags.owndata:
+                if principal_of(array) is not array:
+                    return False
+                owner = owner_of(array)
+            buffer.address, loan.key = address_of(array), id(owner)
+            new.append(loan)
         else:
-            kind, alignment = (array.dtype, array.shape, array.flags.num), 1 if pinned else shape.alignments[slot]
-            locked = bool(pinned and pinned.holds(buffer.owner))
-            places.append(
-                Place(param, buffer, loan, kind, alignment, loan.written, locked, buffer.writer, buffer.residence)
-            )
-            in_place += [] if pinned else [(slot, param)]
-    is_plain = all(arg is not None for arg in launch.args)
-    return Berth(places, residents, in_place, buffers, pinned, sightings) if is_plain else None
+            return False
+        if buffer.address % socket.alignment:
+            return False
+        if sockets.pinned and (
+            sockets.pinned.holds(owner) != socket.locked
+            or (not socket.locked and sightings and sightings.recurs(owner, buffer.nbytes))
+        ):
+            return False
+    return write_locks.lend_if_free(new, _take, bound, args, held, launch)
+
+
+def _can_follow(bound: BoundPlan, socket: Socket) -> bool:
+    """Whether the buffer is as the plan found it, and the queue orders the plan after all that use it."""
+    buffer, line, lane = socket.buffer, bound.line, bound.flight.lane
+    if buffer.residence is not socket.before or buffer.pending or buffer.overlaps or len(buffer.loans) != 1:
+        return False
+    if len(write_locks.loans.get(socket.loan.key, ())) != 1:  # another runtime has it too
+        return False
+    for earlier, access in buffer.users.items():
+        if not earlier.sockets or earlier.line is not line or earlier.flight.lane != lane:
+            return False
+        if order(earlier, access, line, socket.access, siblings=False) is Order.ENDED:
+            return False
+    return True
+
+
+def _take(bound: BoundPlan, args: Sequence[Any], held: Buffers, launch: int) -> list[Loan]:
+    """Returns the loans, to be lent."""
+    assert bound.sockets
+    for socket in bound.sockets.borrowed:
+        buffer = socket.buffer
+        if socket.kind:
+            held.occupy(buffer, socket.loan, args[socket.param], launch)
+        socket.loan.written |= socket.written
+        buffer.residence, buffer.users[bound] = socket.after, socket.access
+        if socket.access & CHANGES:
+            buffer.writers[bound] = socket.access
+            buffer.writer = (bound, socket.slot) if socket.written else buffer.writer
+    return bound.sockets.loans

@@ -156,7 +156,7 @@ class Recovery:
         for ticket in tickets:
             ticket.bound.last = ticket
         for bound in {*log.repeats.values(), *(ticket.bound for ticket in tickets)}:
-            bound.repeats = bound.berth = None
+            bound.repeats = bound.sockets = None
             bound.flight.abandon()
             bound.forget_last()
         log.tickets, log.repeats, log.reading, log.undelivered, log.trouble = [], {}, [], {}, False

@@ -25,7 +25,7 @@ from runtime.execute.learning import Learner
 from runtime.execute.log import OVER, Log, Pause
 from runtime.execute.ordering import has_unfinished_leader
 from runtime.execute.reading import Reading
-from runtime.execute.rebinding import berth_for
+from runtime.execute.rebinding import sockets_of
 from runtime.execute.selectors import GoesBy
 from runtime.execute.tickets import BoundPlan, Placed, Started, Ticket, failure_of
 from runtime.execute.upkeep import Upkeep
@@ -40,6 +40,8 @@ from runtime.weak import while_alive
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+MOST_REBOUND = 16  # of the launches after a wait
 
 
 class _Unready(NamedTuple):
@@ -56,7 +58,7 @@ class Session:
         self._sightings = Sightings() if any(device.locks_pages for device in self._gpus) else None
         self.buffers = Buffers(self.failures, self._is_pinned)
         self.log = Log(devices, self.buffers, self._sightings)
-        self.executor, self._engine = Executor(self.log, self.failures, self._sightings), engine
+        self.executor, self._engine = Executor(self.log, self.failures), engine
         self.assessor = admission.Assessor(devices, self.executor, costs.links, goes_by)
         self.dispatcher = Dispatcher(engine, self.executor, self.assessor, Learner(costs, self.log), self.failures)
         self.waits = Waits(self.executor, self.dispatcher)
@@ -118,19 +120,23 @@ class Session:
             return self._let_go(buffers)  # type: ignore[func-returns-value]
         decision.left -= 1
         log.next_id = (id := log.next_id) + 1
-        loans = self._loans(launch, buffers)
+        loans, before, position = self._loans(launch, buffers), [each.residence for each in buffers], len(log.tickets)
         placing = Placing(device, shape.whole, decision.seconds, decision.sure)
         ticket = self.executor.launch(id, form, buffers, launch.tokens, launch.grid, placing)
-        ticket.bound.decision, steady = decision, not crowded and key is not None
-        if loans:  # while the device is at work
-            if steady and like_key is not None and ticket.bound.form and _is_free(log.repeats.get(like_key)):
-                ticket.bound.berth = berth_for(ticket.bound, launch, self.buffers, self._sightings)
-            write_locks.lend(loans)
+        # The rest is done while the device is at work.
+        bound, steady = ticket.bound, not crowded and key is not None
+        bound.decision, repeats = (
+            decision,
+            steady and bound.plan.only_runs and all(b.place == device.id for b in buffers),
+        )
+        if steady and loans and like_key is not None and bound.form and position < MOST_REBOUND:
+            bound.sockets = sockets_of(bound, launch, before) if not (repeats and _has_run(bound)) else None
+        write_locks.lend(loans)
         for buffer in buffers:
-            steady, buffer.place = steady and buffer.place == device.id, device.id
+            buffer.place = device.id
         form.use(buffers)
-        if ticket.bound.berth or (steady and ticket.bound.plan.only_runs):
-            self.executor.allow_repeats(ticket.bound, like_key if ticket.bound.berth else key)
+        if bound.sockets or repeats:
+            self.executor.allow_repeats(bound, (like_key, position) if bound.sockets else key)
         return ticket
 
     def _hold(self, launch: Launch) -> list[Buffer]:
@@ -270,8 +276,9 @@ def _refuse_forked() -> None:
     raise RunError(FORKED)
 
 
-def _is_free(bound: BoundPlan | None) -> bool:
-    return not (bound and bound.berth) or bound.berth.is_vacant
+def _has_run(bound: BoundPlan) -> bool:
+    """Whether a like launch has used its buffers since the last wait, so that this may be a loop."""
+    return any(each.form is bound.form and each is not bound for buffer in bound.buffers for each in buffer.users)
 
 
 def _follows_unplaced(launch: Launch, buffers: Sequence[Buffer]) -> bool:

@@ -11,12 +11,14 @@ from runtime.devices.crew import Crew
 from runtime.devices.device import Device
 from runtime.devices.flight import Flight, Tokens
 from runtime.devices.launching import Event
+from runtime.devices.pinning import PinnedMemory
 from runtime.devices.timing import Stamps
 from runtime.engine.loops import Decision
-from runtime.execute.berths import Berth
 from runtime.execute.launches import Form
 from runtime.memory.buffers import Buffer
+from runtime.memory.locks import Loan
 from runtime.plan.commands import Plan
+from runtime.plan.residence import Residence
 
 MOST_AHEAD = 1024  # launches on one line
 
@@ -51,6 +53,30 @@ class Period(Struct, frozen=True, gc=False):
     last_id: int = 0
 
 
+class Socket(Struct):
+    """Where a NumPy array goes in a bound plan."""
+
+    param: int
+    slot: int
+    buffer: Buffer
+    loan: Loan
+    kind: tuple[object, ...] | None  # its dtype, shape and flags; None if an earlier launch has taken it
+    alignment: int
+    written: bool
+    locked: bool  # the plan counts on the bus reaching its pages
+    access: int
+    before: Residence
+    after: Residence
+
+
+class Sockets(Struct):
+    borrowed: list[Socket]
+    loans: list[Loan]  # theirs
+    in_place: list[tuple[int, int]]  # the slots and parameters of those that the kernel works in
+    lasting: list[tuple[int, Buffer]]  # by parameter
+    pinned: PinnedMemory | None  # if the device has memory of its own
+
+
 class BoundPlan:
     """A plan with its buffers. It has one ticket, or if it `repeats`, one for each like call."""
 
@@ -67,7 +93,7 @@ class BoundPlan:
     credited: "BoundPlan | None" = None  # whose results it fetches
     fetched: tuple[int, int, float] = (-1, 0, 0)  # after which of its tickets, how many bytes of them, and by when
     pace: deque[tuple[float, int]] | None = None  # its loop's samples, if its time says something about the loop
-    berth: Berth | None = None  # if it can serve other arrays
+    sockets: Sockets | None = None  # if it can serve other arrays
     repeats: Hashable = None  # the key of the calls that may use it as it is
     decision: Decision
     ends: Sequence["Ticket"] = ()  # that must have ended before it is issued

@@ -82,7 +82,9 @@ class Waits:
         return self.for_tickets([*tickets, *deliveries])
 
     def _is_undecided(self, last: int) -> bool:
-        return any(next(iter(each), last + 1) <= last for each in (self._dispatcher.pending, self._dispatcher.requests))
+        return (
+            min([next(iter(each), last + 1) for each in (self._dispatcher.pending, self._dispatcher.requests)]) <= last
+        )
 
     def for_buffer(self, buffer: Buffer, writers_only: bool) -> Pause | None:
         """Until the launches that use it have ended, and it is given back as far as they are concerned."""

@@ -21,6 +21,7 @@ class Buffer(Whereabouts):
     lasting = False  # it outlives its launches, as an rt.array or a job's buffer does
     homeward = True  # its results are due in host memory
     overlaps: Sequence["Buffer"] = ()  # if there are any, it is used in host memory only
+    sockets = 0  # in bound plans, for whose sake it stays when its array goes
     pending = pending_writers = 0  # launches that have yet to be placed
     error: BaseException | None = None  # of the bytes that are lost, if any
     loss: BaseException | None = None  # that error, if a device took them with it
@@ -115,6 +116,15 @@ class Buffers:
         loan.written |= written
         return loan
 
+    def occupy(self, buffer: Buffer, loan: Loan, array: NDArray[Any], launch: int) -> None:
+        """A buffer that was released, and its loan, now stand for another array. Their address and key are its."""
+        loan.array = loan.principal = array
+        loan.written, loan.sample, buffer.first_launch = False, None, launch
+        buffer.owner, buffer.loans = array if loan.key == id(array) else owner_of(array), {id(array): loan}
+        buffer.settled, buffer.window, buffer.fetched = on_the_host(buffer.nbytes), None, -1
+        self.borrowed[buffer.address, buffer.nbytes] = buffer
+        self.borrowed_bytes += buffer.nbytes
+
     def spoil(self, buffer: Buffer, error: BaseException) -> None:
         buffer.error = error
         if not buffer.lasting:
@@ -129,23 +139,27 @@ class Buffers:
         return list(self.dying)
 
     def release(self, buffer: Buffer) -> None:
-        """Nothing uses it, and no device has memory for it."""
+        """Nothing uses it."""
         if buffer.lasting:
             self.dying.pop(buffer, None)
         else:
             write_locks.give_back(buffer.loans.values())
             del self.borrowed[buffer.address, buffer.nbytes]
             self.borrowed_bytes -= buffer.nbytes
-            self._views.pop(buffer, None)
-            for other in buffer.overlaps:
-                other.overlaps = [each for each in other.overlaps if each is not buffer]
+            for loan in buffer.loans.values():
+                loan.array = loan.principal = None  # type: ignore[assignment]
+            if self._views:
+                self._views.pop(buffer, None)
+                for other in buffer.overlaps:
+                    other.overlaps = [each for each in other.overlaps if each is not buffer]
+                buffer.overlaps = ()
         buffer.owner, buffer.loans, buffer.writer, buffer.delivery = None, {}, None, ()
 
     def mend(self) -> None:
         """After an interrupt: work out again all that follows from which buffers are held."""
         self._views, self.borrowed_bytes = {}, sum([buffer.nbytes for buffer in self.borrowed.values()])
         for buffer in self.borrowed.values():
-            buffer.overlaps = ()
+            buffer.overlaps, buffer.sockets = (), 0
         for buffer in self.borrowed.values():
             self._find_overlaps(buffer, is_view=True)
             write_locks.lend(buffer.loans.values())

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from runtime.memory.owners import Array, overlap, place_of, principal_of
 from runtime.plan.memory import owner_of
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 # An input of up to so many bytes is compared in full. Of a larger one, a word from each page, up to a limit.
 _COMPARED_BYTES, _PAGE_BYTES, _MOST_SAMPLES = 16 << 10, 4096, 2048
@@ -99,18 +100,18 @@ class WriteLocks:
         """Again whenever one's `written` has changed."""
         self._guard.run(self._lend, loans)
 
-    def are_free(self, loans: Sequence[Loan]) -> bool:
-        """Whether no two have one owner, and nothing else uses their memory or is about to."""
-        keys = set(map(_key, loans))
-        return len(keys) == len(loans) and self.loans.keys().isdisjoint(keys) and not (self._foreign or self._turns)
+    def lend_if_free(
+        self, new: Sequence[Loan], take: Callable[[*Arguments], Iterable[Loan]], *args: *Arguments
+    ) -> bool:
+        """Lend what `take` returns, if the `new` loans' owners differ, and nothing uses their memory or is about to."""
+        return self._guard.run(self._lend_if_free, new, take, args)
 
-    def lend_if_free(self, loans: Sequence[Loan]) -> bool:
-        return self._guard.run(self._lend_if_free, loans)
-
-    def _lend_if_free(self, loans: Sequence[Loan]) -> bool:
-        if free := len(self.borrowers) == 1 or self.are_free(loans):
-            self._lend(loans)
-        return free
+    def _lend_if_free(self, new: Sequence[Loan], take: Callable[..., Iterable[Loan]], args: Sequence[object]) -> bool:
+        keys = set(map(_key, new))
+        if len(keys) < len(new) or self._foreign or self._turns or not self.loans.keys().isdisjoint(keys):
+            return False
+        self._lend(take(*args))
+        return True
 
     def _lend(self, loans: Iterable[Loan]) -> None:
         for loan in loans:

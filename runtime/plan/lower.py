@@ -114,14 +114,12 @@ def lower_fetch(slots: Slots, place: str, ranges: Ranges, evicts: bool = False) 
 
 
 @lru_cache(maxsize=1024)
-def lower_read(slots: Slots, place: str, ranges: Ranges) -> Plan:
-    """Copy ranges of one buffer, from one memory, to the host memory of another."""
+def lower_read(slots: Slots, ranges: Ranges, at_home: Ranges) -> Plan:
+    """Copy one buffer to the host memory of another: the `ranges` from a device, and those `at_home` from there."""
     draft = _Draft(slots)
     draft.accesses = [COPIES_OUT, WRITES | DOWNLOADS]
-    if place != HOME:
-        draft.download(ranges, 1)
-        return draft.plan([ranges, ()], reads=True)
-    return draft.plan([ranges, ()], length(ranges) > DIRECT_BYTES, reads=True, copies_out=ranges)
+    draft.download(ranges, 1)
+    return draft.plan([merged(ranges + at_home), ()], length(at_home) > DIRECT_BYTES, reads=True, copies_out=at_home)
 
 
 def lower_failure(slots: Slots, written: Sequence[Ranges]) -> Plan:
