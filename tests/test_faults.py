@@ -33,7 +33,7 @@ def by_class(reuse):
     return select
 
 
-@pytest.fixture(params=[by_class(10**6), "baseline"], ids=["reused", "decided"])
+@pytest.fixture(params=[by_class(10**6), by_class(0)], ids=["reused", "decided"])
 def machine(request, rt, monkeypatch, invariants):
     """Class 10 goes to the GPU for as long as that works."""
     with Runtime(request.param, standin_gpu=rt.devices[0].standin) as fresh:
