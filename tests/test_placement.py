@@ -16,7 +16,7 @@ from runtime.jobrun.jobs import run_job
 from runtime.simulate.clock import makespan_s
 from runtime.simulate.model import DescribedTiming, Machine
 from runtime.simulate.recorded import Costs, job_graph
-from schedulers import Placement, Task, whole
+from schedulers import Placement, Task, WakeAt, whole
 from schedulers.eft import Eft
 
 US, MIB = 1e-6, 1 << 20
@@ -124,6 +124,27 @@ def test_a_selector_is_spared_as_many_like_launches_as_it_says(reuse, waits):
         inc(32, None, y)
         assert y.numpy()[0] == 42
     assert asked == [0, *range(1, 41, reuse + 1), 41]  # the first finds its array on no device
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_no_launch_overtakes_one_that_the_selector_holds_back(resident):
+    due_s = {}
+
+    def select(view):
+        task = view.ready[0]
+        if task.name == "twice" and view.now_s < due_s.setdefault(task.id, view.now_s + 0.05):
+            return [WakeAt(due_s[task.id])]
+        return whole(task, view.devices[0], 1000)
+
+    source = SOURCE + "__kernel void twice(__global int *y) { y[get_global_id(0)] *= 2; }"
+    with Runtime(select) as rt:
+        inc, twice, y = rt.kernel(source, "inc"), rt.kernel(source, "twice"), np.zeros(64, np.int32)
+        y = rt.array(y) if resident else y
+        twice(32, None, y).result()
+        for kernel in [inc] * 10 + [twice] + [inc] * 10:
+            kernel(64, None, y)
+        rt.wait()
+        assert np.array(y).tolist() == [30] * 64
 
 
 def test_reuse_is_a_count():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from runtime import Runtime
-from schedulers import Placement, able, whole
+from schedulers import Placement, WakeAt, able, whole
 from tests import generate
 from tests.checking import as_if_large
 
@@ -64,17 +64,21 @@ NAMES = [line[7:].partition(")")[0] for line in SOURCE.splitlines() if line.star
 
 
 class Capricious:
-    """Queues ahead where it may, and otherwise places whole or cuts at random. Some of that it lets stand."""
+    """Queues ahead where it may, dithers, and places whole or cuts at random. Some of that it lets stand."""
 
-    def __init__(self):
-        self.random = random.Random(0)
+    def __init__(self, steady):
+        self.random, self.steady = random.Random(0), steady
 
     def __call__(self, view):
+        if self.random.random() < 0.2:
+            return [WakeAt(view.now_s + 0.002)]
         for task in view.urgent:
             devices = [behind] if (behind := view.behind(task)) else able(view, task)
             if behind and self.random.random() < 0.2:
                 continue
             reuse = self.random.choice([0, 0, 1, 5, 20])
+            if self.steady and self.random.random() < 0.9:  # so that plans are repeated
+                return whole(task, devices[-1], 4 * reuse)
             if self.random.random() < 0.5:
                 return whole(task, self.random.choice(devices), reuse)
             cuts = sorted({0, task.groups, *(self.random.randint(0, task.groups) for _ in range(3))})
@@ -82,11 +86,13 @@ class Capricious:
         return []
 
 
-@pytest.fixture(
-    scope="module", params=["capricious", "short of memory", "eft", "eft, short of memory", "dynamic", "baseline"]
-)
+SELECTORS = ["capricious", "steady", "capricious, short of memory", "eft", "eft, short of memory", "dynamic", "baseline"]
+
+
+@pytest.fixture(scope="module", params=SELECTORS)
 def runtime(request):
-    select = Capricious() if request.param in ("capricious", "short of memory") else request.param.partition(",")[0]
+    name = request.param.partition(",")[0]
+    select = Capricious(name == "steady") if name in ("capricious", "steady") else name
     with Runtime(select, standin_gpu=2, memory_cap=13 * N if "memory" in request.param else None) as rt:
         yield rt
 
@@ -112,7 +118,7 @@ def test_every_array_ends_as_in_numpy(runtime, seed, monkeypatch, both_ways):
         hints = rng.choice([{}, {}, {"partition": rng.randint(0, 10)}, {"device": rng.choice(runtime.devices).id}])
         pairs = (rng.sample(range(len(arrays)), 2) for _ in range(rng.randint(1, 3)))
         body = [(rng.choice(NAMES), a, b) for a, b in pairs if not np.shares_memory(wanted[a], wanted[b])]
-        for _ in range(rng.choice([1, 1, 2, 7])):
+        for _ in range(rng.choice([1, 1, 2, 12])):
             for name, a, b in body:
                 task = launch(name, a, b, rng.randrange(3), hints)
         look = rng.random()

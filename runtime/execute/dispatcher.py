@@ -106,7 +106,16 @@ class Dispatcher:
             if len(line.open) > len(self._running[id])
         }
         self._handle(Submitted(submissions, taken_s), now_s)
+        for each in pending:
+            if each.placed.id in self.pending:
+                self._bar_overtaking(each.buffers)
         return [each.placed for each in pending]
+
+    def _bar_overtaking(self, buffers: Sequence[Buffer]) -> None:
+        """A repeat does not look for launches that the selector holds back."""
+        for buffer in buffers:
+            for bound in [user for each in (buffer, *buffer.overlaps) for user in each.users]:
+                self._log.retract(bound)
 
     def _enter(self, launch: Launch, buffers: Sequence[Buffer], together: bool) -> tuple[Submission, _Pending]:
         log, shape, form, work = self._log, launch.shape, launch.form, work_of(launch, buffers)

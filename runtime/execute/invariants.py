@@ -1,6 +1,7 @@
 """What must hold whenever the lock is free and there is no trouble. The tests check it after every step."""
 
 from runtime.execute.log import Log
+from runtime.plan.commands import WRITES
 from runtime.plan.moves import allocation
 from runtime.plan.residence import after
 from runtime.plan.validity import HOME, LOST, merged
@@ -22,6 +23,9 @@ def check_invariants(log: Log) -> None:
         assert buffer.error or LOST not in places, "a loss has no error"
         assert all(buffer in log.work[place].kept for place in places.keys() - {HOME, LOST}), "a copy is not counted"
         assert buffer.writers.keys() <= buffer.users.keys()
+        for user, access in buffer.users.items() if buffer.pending else ():
+            overtakes = user.form and user.repeats is not None and (access & WRITES or buffer.pending_writers)
+            assert not overtakes, "a repeat could overtake a launch that is not placed yet"
         if not buffer.lasting:
             assert buffer.users or buffer.pending or buffer in log.undelivered, "an array is borrowed for nothing"
             assert buffer.residence.at_home or buffer in log.undelivered, "a result would never come home"
