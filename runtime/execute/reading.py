@@ -93,12 +93,7 @@ class Reading:
         tickets = submit_read(executor, buffer, target)
         bound = tickets[0].bound
         in_order = all((each.line, each.flight.lane) == (bound.line, bound.flight.lane) for each in buffer.writers)
-        if (
-            len(tickets) == 1
-            and in_order
-            and bound.plan.bounce_bytes
-            and out.nbytes <= _KEPT_BYTES
-            and not self._borrower
-        ):
+        brief = bound.plan.bounce_bytes and not bound.plan.blocks and out.nbytes <= _KEPT_BYTES
+        if len(tickets) == 1 and in_order and brief and not self._borrower:
             executor.allow_repeats(bound, buffer)
         return tickets
