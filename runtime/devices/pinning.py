@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from runtime.devices.memory import wrap_host_memory
 from runtime.host import total_memory
-from runtime.plan.memory import address_of
+from runtime.plan.memory import address_of, aligned_zeros, owner_of
 from runtime.weak import while_alive
 
 LEAST_LOCKED_BYTES = 64 << 10
 _SHARE_OF_MEMORY = 4
+_BYTE = np.dtype(np.uint8)
 _LOCK_BYTES, _LEAST_GAIN_BYTES = 2 << 20, 256 << 10  # a lock's fixed cost and a use's least gain, as bytes copied
 
 
@@ -47,7 +48,7 @@ def _may_lock(owner: NDArray[Any], nbytes: int) -> bool:
     return nbytes >= LEAST_LOCKED_BYTES and 2 * nbytes >= owner.nbytes and owner.flags.owndata
 
 
-# By the id of each array from `allocate`: its context, which Intel's driver would not keep alive.
+# By the id of the owner of each array from `allocate`: its context, which a driver need not keep alive.
 _contexts: dict[int, tuple[cl.Context, object]] = {}
 
 
@@ -58,11 +59,16 @@ class PinnedMemory:
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         """It lives as long as any array that views it."""
-        buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped: NDArray[np.uint8] = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype("u1"))[0]
-        _contexts[id(mapped)] = self._context, while_alive(mapped, _contexts, id(mapped))
-        return mapped
+        memory: NDArray[np.uint8]
+        if self._queue.device.type & cl.device_type.CPU:  # Intel's driver crashes if it is still unmapping at exit
+            memory = aligned_zeros((nbytes,), _BYTE)
+        else:
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            memory = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), _BYTE)[0]
+        owner = owner_of(memory)
+        _contexts[id(owner)] = self._context, while_alive(owner, _contexts, id(owner))
+        return memory
 
     def holds(self, owner: NDArray[Any]) -> bool:
         return (key := id(owner)) in self._locked or (key in _contexts and _contexts[key][0] is self._context)
