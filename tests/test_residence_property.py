@@ -86,7 +86,15 @@ class Capricious:
         return []
 
 
-SELECTORS = ["capricious", "steady", "capricious, short of memory", "eft", "eft, short of memory", "dynamic", "baseline"]
+SELECTORS = [
+    "capricious",
+    "steady",
+    "capricious, short of memory",
+    "eft",
+    "eft, short of memory",
+    "dynamic",
+    "baseline",
+]
 
 
 @pytest.fixture(scope="module", params=SELECTORS)
