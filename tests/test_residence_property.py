@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from runtime import Runtime
+from runtime.devices.device import GPU_QUEUES
+from runtime.execute import executor
 from schedulers import Placement, WakeAt, able, whole
 from tests import generate
 from tests.checking import as_if_large
@@ -102,6 +104,9 @@ def runtime(request):
     name = request.param.partition(",")[0]
     select = Capricious(name == "steady") if name in ("capricious", "steady") else name
     with Runtime(select, standin_gpu=2, memory_cap=13 * N if "memory" in request.param else None) as rt:
+        for device in rt.hardware:
+            if device.info.kind == "gpu" and device.traits.lock_step:  # as a real one has; PoCL would abort
+                device.queue_count = GPU_QUEUES
         yield rt
 
 
@@ -109,6 +114,7 @@ def runtime(request):
 def test_every_array_ends_as_in_numpy(runtime, seed, monkeypatch, both_ways):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     as_if_large(monkeypatch, seed % 2)
+    monkeypatch.setattr(executor, "_WORTH_OVERLAP_S", 0)
     plain = [numbers.integers(0, 2**32, size, np.uint32) for size in (N, N, 2 * N)]
     twins = [each.copy() for each in plain]
     arrays = [*plain[:2], runtime.array(plain[0]), runtime.array(plain[1]), runtime.zeros(N, np.uint32)]
