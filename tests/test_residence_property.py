@@ -68,7 +68,7 @@ NAMES = [line[7:].partition(")")[0] for line in SOURCE.splitlines() if line.star
 class Capricious:
     """Queues ahead where it may, dithers, and places whole or cuts at random. Some of that it lets stand."""
 
-    def __init__(self, steady):
+    def __init__(self, steady=False):
         self.random, self.steady = random.Random(0), steady
 
     def __call__(self, view):
