@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from functools import partial
 from signal import SIGINT, raise_signal
 from unittest.mock import Mock, patch
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from runtime import DataLost, InputError, LocalMemory, RunError, Runtime
+from runtime.devices import flight
 from runtime.devices.device import Resources
 from runtime.execute import log, upkeep
 from schedulers import able, whole
@@ -62,6 +64,28 @@ def test_a_kernel_in_place_is_applied_once_and_the_device_is_retired(machine, ki
     later.result()
     assert fault.struck and set(x) == {3} and devices(first) == devices(later) == {"cpu0"}
     assert list(machine.retired) == ["gpu0"] and "gpu0 failed and is retired" in caplog.text
+
+
+def test_a_launch_is_not_made_again_on_an_input_that_a_later_one_has_begun_to_overwrite(machine, monkeypatch):
+    as_if_large(monkeypatch, True)
+    monkeypatch.setattr(upkeep, "_TICK_S", 10)  # so that the first launch stays uncommitted
+    hidden, ended = threading.Event(), flight.wait_for
+    monkeypatch.setattr(flight, "wait_for", lambda events: (hidden.wait(5), ended(events)))
+    issued, faults = machine.session.log.work["gpu0"].issuer.drain, []
+    for failing in (False, True):
+        hidden.clear()
+        x, y = ints() + 1, machine.zeros(N, np.int32)
+        machine.twice(N, None, x, y, partition=10)
+        for kernel, args, after in ((machine.twice, (ints() + 5, x), 3), (machine.add, (y, 1), 0)):
+            issued()
+            faults += [machine.fail("skips a kernel", after=after)] if failing else []
+            kernel(N, None, *args, partition=10)
+        issued()
+        hidden.set()  # the first failure comes to light only once the second has spoiled y
+        with contextlib.suppress(DataLost):
+            machine.wait()
+            assert set(y.numpy()) == {3}
+    assert all(fault.struck for fault in faults)
 
 
 @pytest.mark.parametrize("kind", ["full", "dies in a kernel"])

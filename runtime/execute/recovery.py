@@ -36,6 +36,13 @@ from runtime.plan.validity import HOME, Ranges, length, spanned, without
 Residences = dict[Buffer, Residence]
 
 
+class _Standing(NamedTuple):
+    """What need not be done again."""
+
+    done: dict[Ticket, None]
+    delivered: dict[Ticket, list[int]]  # of each other ticket, the batches whose results have reached the host for good
+
+
 class Recovery:
     """In the session's thread. While there is trouble nothing else changes, so it needs the lock only to end."""
 
@@ -54,15 +61,15 @@ class Recovery:
             device.resources.programs.forget_arguments()
         self._tickets = tickets = list(dict.fromkeys(log.tickets))
         self._run = {ticket: None for ticket in tickets if self._has_run(ticket)}
-        done = self._untainted(self._run)
-        for ticket in done:
+        standing = self._untainted(self._run)
+        for ticket in standing.done:
             if not ticket.period:
                 ticket.bound.flight.complete()
         retired = [device for device in self._causes if device.health.retired and not device.in_place]
-        residences = self._residences(done)
+        residences = self._residences(standing)
         if retired:
-            done, residences = self._leave(retired, done, residences)
-        log.guard.run(self._start_again, tickets, done, residences)
+            standing, residences = self._leave(retired, standing, residences)
+        log.guard.run(self._start_again, tickets, standing, residences)
 
     def _open_devices(self) -> list[Device]:
         return [line.device for line in self._log.work.values() if line.device.is_open]
@@ -86,12 +93,12 @@ class Recovery:
             self._causes.setdefault(flight.device, ticket.fault)
         return begun and not ticket.fault and ticket not in self._wrong
 
-    def _untainted(self, run: Iterable[Ticket]) -> dict[Ticket, None]:
-        """Those that have run, and follow none that is to be done again."""
-        done, undone = dict.fromkeys(run), defaultdict[Buffer, dict[BoundPlan, int]](dict)
+    def _untainted(self, run: Iterable[Ticket]) -> _Standing:
+        """What has run, whole or in part, and follows nothing that is to be done again."""
+        done, undone, delivered = dict.fromkeys(run), defaultdict[Buffer, dict[BoundPlan, int]](dict), {}
         for ticket in self._tickets:
             bound, uses = ticket.bound, list(zip(ticket.bound.buffers, ticket.bound.plan.accesses, strict=True))
-            tainted = ticket in done and any(
+            tainted = any(
                 order(
                     earlier,
                     theirs,
@@ -105,49 +112,44 @@ class Recovery:
             )
             if tainted or ticket not in done:
                 done.pop(ticket, None)
+                delivered[ticket] = [] if tainted or ticket in self._run or ticket in self._wrong else _landed(ticket)
                 for buffer, access in uses:
                     undone[buffer][bound] = access
-        return done
+        return _Standing(done, delivered)
 
-    def _delivered(self, ticket: Ticket) -> list[int]:
-        """The batches of a ticket that is not done whose results have reached the host for good."""
-        pairs = zip(ticket.bound.plan.batches, ticket.bound.flight.progress, strict=False)
-        void = ticket in self._run or ticket in self._wrong
-        return [n for n, (batch, progress) in enumerate(pairs) if batch.delivers and not void and _has_landed(progress)]
-
-    def _residences(self, done: Collection[Ticket]) -> Residences:
+    def _residences(self, standing: _Standing) -> Residences:
         residences = {buffer: buffer.settled for buffer in self._log.buffers}
-        effects = [(each.bound, effect) for each in done for effect in each.bound.plan.effects]
-        remains = [(t.bound, e) for t in self._tickets if t not in done for e in _remains(t, self._delivered(t))]
+        effects = [(each.bound, effect) for each in standing.done for effect in each.bound.plan.effects]
+        remains = [(each.bound, e) for each, batches in standing.delivered.items() for e in _remains(each, batches)]
         for bound, effect in effects + sorted(remains, key=lambda pair: pair[1].verb == "dropped"):
             buffer = bound.buffers[effect.slot]
             residences[buffer] = after(residences.get(buffer, buffer.settled), effect)
         return residences
 
     def _leave(
-        self, retired: Sequence[Device], done: dict[Ticket, None], residences: Residences
-    ) -> tuple[dict[Ticket, None], Residences]:
+        self, retired: Sequence[Device], standing: _Standing, residences: Residences
+    ) -> tuple[_Standing, Residences]:
         """Bring home all that can still be read of the devices. If less is lost that way, their launches are undone."""
         in_use = {buffer for ticket in self._tickets for buffer in ticket.bound.buffers}
         rescued = [each for device in retired for each in _rescue(device, residences, in_use)]
-        fewer = self._untainted(_without_results_on(retired, done))
+        fewer = self._untainted(_without_results_on(retired, standing.done))
         ways = [
             (each, *_without(retired, own, rescued))
-            for each, own in ((done, residences), (fewer, self._residences(fewer)))
+            for each, own in ((standing, residences), (fewer, self._residences(fewer)))
         ]
-        done, residences, valid = min(ways, key=lambda way: sum([length(each.lost) for each in way[1].values()]))
+        standing, residences, valid = min(ways, key=lambda way: sum([length(each.lost) for each in way[1].values()]))
         for buffer, _, start, fetched in valid:
             buffer.host[start : start + len(fetched)] = fetched
         for buffer, device in product(residences, retired):
             buffer.memory.pop(device.id, None)
-        return done, residences
+        return standing, residences
 
-    def _start_again(self, tickets: Sequence[Ticket], done: Collection[Ticket], residences: Residences) -> None:
-        log, now_s = self._log, time.perf_counter()
+    def _start_again(self, tickets: Sequence[Ticket], standing: _Standing, residences: Residences) -> None:
+        log, done, now_s = self._log, standing.done, time.perf_counter()
         for ticket in tickets:
             period = Period(ticket.bound.line.since_s or now_s, now_s, tickets[0].id, tickets[-1].id)
             if ticket not in done:
-                ticket.recorded = self._delivered(ticket)
+                ticket.recorded = standing.delivered[ticket]
                 ticket.period, ticket.events, ticket.stamps = period, (), ()
             elif not ticket.period:
                 note_times(ticket)
@@ -272,6 +274,12 @@ def _without_results_on(devices: Sequence[Device], done: Collection[Ticket]) -> 
     """Since host memory was last written, the launches there can be made again."""
     last = max([number for number, ticket in enumerate(done) if ticket.bound.plan.writes_host], default=-1)
     return [each for number, each in enumerate(done) if number <= last or each.bound.flight.device not in devices]
+
+
+def _landed(ticket: Ticket) -> list[int]:
+    """The batches that have taken all their results to the host."""
+    pairs = zip(ticket.bound.plan.batches, ticket.bound.flight.progress, strict=False)
+    return [number for number, (batch, progress) in enumerate(pairs) if batch.delivers and _has_landed(progress)]
 
 
 def _has_landed(progress: Progress) -> bool:
