@@ -1,8 +1,12 @@
 """A device that fails in mid-run."""
 
 import contextlib
+import gc
+import logging
 import sys
 import threading
+import time
+import weakref
 from functools import partial
 from signal import SIGINT, raise_signal
 from unittest.mock import Mock, patch
@@ -86,6 +90,26 @@ def test_a_launch_is_not_made_again_on_an_input_that_a_later_one_has_begun_to_ov
             machine.wait()
             assert set(y.numpy()) == {3}
     assert all(fault.struck for fault in faults)
+
+
+def test_a_failed_task_does_not_keep_its_callers_arrays_for_ever(rt, monkeypatch):
+    def fail():
+        with Runtime(standin_gpu=rt.devices[0].standin) as own, pytest.MonkeyPatch.context() as patch:
+            add, x = own.kernel(SOURCE, "add"), ints()
+            Fault(patch, own.hardware[0], "full")
+            task = add(N, None, x, 1, device="gpu")
+            with pytest.raises(RunError):
+                task.result()
+            return weakref.ref(x)
+
+    monkeypatch.setattr(logging.getLogger("tandem"), "disabled", True)
+    array = fail()
+    for _ in range(100):  # its threads end in their own time
+        gc.collect()
+        if array() is None:
+            return
+        time.sleep(0.05)
+    pytest.fail("the array is still alive")
 
 
 @pytest.mark.parametrize("kind", ["full", "dies in a kernel"])

@@ -171,6 +171,7 @@ class Recovery:
                 self._failures.add(error)
                 written = [buffer.residence.everything for buffer in ticket.bound.buffers]
                 self._executor.lose(ticket.id, ticket.bound.buffers, written, error)
+            ticket.fault = None  # whose traceback would keep the caller's arrays for as long as the history
         for buffer in lost:
             if not buffer.residence.lost or buffer.error is not buffer.loss:
                 buffer.loss = None

@@ -103,15 +103,15 @@ class BoundPlan:
         self.plan, self.line, self.buffers, self.flight = plan, line, buffers, flight
 
     def forget_last(self) -> None:
-        """Of a ticket that has ended, it keeps what it needs. The garbage collector could not free the two."""
+        """Of a ticket that has ended, it keeps what it needs. The two would otherwise make a cycle."""
         self.last = Ticket(self.last.id, _NO_PLAN, (), None, (), self.last.period)
 
 
 _NO_PLAN = BoundPlan.__new__(BoundPlan)
 
 
-class Ticket(Struct, eq=False, gc=False):
-    """One use of a plan. If the garbage collector knew of them, a long loop would keep setting it off."""
+class Ticket(Struct, eq=False):
+    """One use of a plan. The garbage collector must know of it, since its error's traceback may lead back to it."""
 
     id: int  # of its task
     bound: BoundPlan
