@@ -10,6 +10,7 @@ from benchmarks import (
     analysis,
     commands,
     datapath,
+    hosts,
     launches,
     learning,
     measuring,
@@ -32,6 +33,7 @@ def clusters(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
 
 
 SECTIONS = {
+    "applications": hosts.applications,
     "programs": programs.programs,
     "reading": analysis.reading,
     "analysis": analysis.analysis,

@@ -1,0 +1,135 @@
+"""Runs the applications by Tandem, and by an expert's PyOpenCL, side by side."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import programs
+from benchmarks.applications import APPLICATIONS, SOURCES, Pass
+from benchmarks.plain import Plain, cl
+from benchmarks.workload import median_seconds, seconds_of
+from runtime import Runtime
+from runtime.plan.memory import aligned_zeros
+
+_NEARLY = 0.9  # of the final speed
+
+
+class ByTandem:
+    """On ordinary NumPy arrays."""
+
+    def __init__(self, rt: Runtime, source: Path) -> None:
+        self._rt, self._source, self.keep, self.wait = rt, source, rt.array, rt.wait
+
+    def bind(self, name: str, size: tuple[int, ...], *args: Any) -> Callable[..., Any]:
+        kernel = self._rt.kernel(self._source, name)
+        at = next((index for index, arg in enumerate(args) if arg is ...), len(args))
+        return lambda *value: kernel(size, None, *args[:at], *value, *args[at + 1 :])
+
+    def share(self, array: NDArray[Any]) -> Any:
+        return array.copy()
+
+    def home(self, shared: Any) -> NDArray[Any]:
+        return np.asarray(shared)
+
+    def send(self, *shared: Any) -> None:
+        """Tandem sees to that."""
+
+    fetch = send
+
+    def read(self, kept: Any) -> NDArray[Any]:
+        return np.asarray(kept.numpy())
+
+
+class ByExpert:
+    """Each launch has a kernel object with its arguments set. Host arrays are pinned; a CPU works in them."""
+
+    def __init__(self, plain: Plain, source: Path) -> None:
+        self._plain, self._queue, self._program = plain, plain.queue, plain.program(source)
+        self._homes: dict[Any, NDArray[Any]] = {}
+        self._copies: list[Any] = []
+
+    def bind(self, name: str, size: tuple[int, ...], *args: Any) -> Callable[..., Any]:
+        kernel, at = cl.Kernel(self._program, name), args.index(...) if ... in args else -1
+        for index, arg in enumerate(args):
+            if index != at:
+                kernel.set_arg(index, arg if isinstance(arg, cl.Buffer) else _packed(arg))
+        launch = partial(cl.enqueue_nd_range_kernel, self._queue, kernel, size, None)
+        return launch if at < 0 else lambda value: (kernel._set_arg_buf(at, _packed(value)), launch())
+
+    def keep(self, array: NDArray[Any]) -> Any:
+        self.send(buffer := self.share(array))
+        self.wait()
+        return buffer
+
+    def share(self, array: NDArray[Any]) -> Any:
+        context, flags = self._plain.context, cl.mem_flags
+        if self._plain.in_place:
+            home = aligned_zeros(array.shape, array.dtype)
+            buffer = cl.Buffer(context, flags.USE_HOST_PTR, hostbuf=home)
+        else:
+            pinned, buffer = (cl.Buffer(context, each, array.nbytes) for each in (flags.ALLOC_HOST_PTR, 0))
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            home = cl.enqueue_map_buffer(self._queue, pinned, access, 0, array.shape, array.dtype)[0]
+        home[...], self._homes[buffer] = array, home
+        return buffer
+
+    def home(self, shared: Any) -> NDArray[Any]:
+        return self._homes[shared]
+
+    def send(self, *shared: Any) -> None:
+        for each in () if self._plain.in_place else shared:
+            self._copies.append(cl.enqueue_copy(self._queue, each, self._homes[each], is_blocking=False))
+
+    def fetch(self, *shared: Any) -> None:
+        for each in () if self._plain.in_place else shared:
+            self._copies.append(cl.enqueue_copy(self._queue, self._homes[each], each, is_blocking=False))
+
+    def wait(self) -> None:
+        self._queue.finish()
+        self._copies.clear()
+
+    def read(self, kept: Any) -> NDArray[Any]:
+        self.fetch(kept)
+        self.wait()
+        return self._homes[kept]
+
+
+def _packed(number: float) -> Any:
+    return np.int32(number) if isinstance(number, int) else np.float32(number)
+
+
+def race(label: str, own: Pass, expert: Pass, seconds: float) -> tuple[float, str]:
+    """Tandem starts with empty caches and runs alone for so long. Then the two take turns. Returns the gain too."""
+    start_s, laps = time.perf_counter(), list[tuple[float, float]]()
+    while time.perf_counter() < start_s + seconds:
+        laps.append((time.perf_counter() - start_s, seconds_of(own)))
+    medians = median_seconds({"own": own, "expert": expert}, rounds=7)
+    own_s, gain = medians["own"], medians["expert"] / medians["own"]
+    reached_s = next((at_s for at_s, lap_s in laps if _NEARLY * lap_s <= own_s), seconds)
+    early_s = statistics.median(lap_s for _, lap_s in laps[:5])
+    return gain, (
+        f"{label}, ms: expert {medians['expert'] * 1e3:.2f}, Tandem {own_s * 1e3:.2f} ({gain:.2f}x); "
+        f"at first {early_s * 1e3:.2f}, at worst {max(lap_s for _, lap_s in laps) * 1e3:.1f}; "
+        f"{_NEARLY:.0%} of that speed after {reached_s:.1f} s"
+    )
+
+
+def applications(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
+    """The expert uses the GPU, if there is one."""
+    gains, kind = [], "gpu" if "gpu" in plain else "cpu"
+    for application, small in APPLICATIONS.items():
+        source, sizes = SOURCES / f"{application.__name__}.cl", small if kind == "cpu" else {}
+        with Runtime() as fresh:
+            own, expert = (application(on, **sizes) for on in (ByTandem(fresh, source), ByExpert(plain[kind], source)))
+            if np.isclose(own(), expert(), rtol=1e-3, atol=1e-3).mean() < 0.999:
+                raise SystemExit(f"{application.__name__} is wrong")
+            gain, line = race(application.__name__, own, expert, programs.SECONDS)
+        gains.append(gain)
+        yield line
+    yield f"applications: {statistics.geometric_mean(gains):.2f}x the expert, in the geometric mean"
