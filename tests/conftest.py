@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from tests import checking
 from tests.checking import both_ways, invariants  # noqa: F401 - fixtures
+from tests.rewriting import eager  # noqa: F401
 
 checking.install()
 ROOT = Path(__file__).parent.parent

@@ -15,6 +15,7 @@ from runtime import RunError, Runtime
 from schedulers import able, spread
 from tests import generate
 from tests.conftest import ROOT
+from tests.rewriting import settle
 from tests.test_faults import by_class
 
 N = 2053  # a prime, which runs as a round part and a tail
@@ -108,6 +109,32 @@ def test_every_launch_is_made_whole_or_not_at_all(rt, select, partition, arrays,
         other.start()
         other.join(60)
         assert not other.is_alive()
+
+
+@pytest.mark.parametrize("arrays", ["resident", "NumPy"])
+def test_a_launch_that_is_held_or_fused_is_made_whole_or_not_at_all(rt, eager, arrays):
+    with Runtime(by_class(10**6), standin_gpu=rt.devices[0].standin) as fresh:
+        kernel, (x, y), made = fresh.kernel(SOURCE, "add"), ARRAYS[arrays](fresh, N), []
+
+        def launches(count):
+            for scalar in range(count):
+                made.append(kernel((N,), None, x, y, scalar, scalar, partition=0))
+
+        settle(fresh, lambda: launches(2))
+        assert any(each.kernels == ("add", "add") and each.source for each in fresh.rewrites)
+        fresh.session.rewriter.close()
+        for line in itertools.count():
+            before, made[:] = np.asarray(y)[0], []
+            with raising_at(line) as struck, contextlib.suppress(Alarm):
+                launches(5)
+                fresh.wait()
+                assert not struck, f"it was swallowed at {struck}"
+            if not struck:
+                break
+            fresh.wait()
+            (total,) = set(np.asarray(y))
+            assert total - before - len(made) in (0, 1) and not fresh.retired, struck
+        assert line > 100
 
 
 def test_a_handler_cannot_use_the_runtime_in_the_middle_of_a_call(rt):

@@ -9,6 +9,7 @@ import pytest
 
 from runtime import Runtime
 from runtime.plan.calls import Setting
+from runtime.plan.variants import Launches, coarsened, variant
 from schedulers import Placement
 from tests import generate, plain
 
@@ -73,9 +74,39 @@ def test_any_coarsening_and_local_size_gives_the_same(scattering, seed, invarian
         args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
         if (shape := kernel.checker.check(size, local, args, offset, None, None).shape).layout.tied:
             continue
-        for device in rt.devices:
+        for device in rt.hardware:
             group = rng.choice([None, tuple(rng.choice([1, 2, 4, 6]) for _ in size)])
-            shape.tuning.settings[device.id] = Setting(group, rng.choice([1, 2, 3, 8]))
+            setting, obstacle = coarsened(shape.layout, device.id, device.traits, group, rng.choice([1, 2, 3, 8]))
+            assert setting, f"{obstacle}\n{text}"
+            shape.tuning.settings[device.id] = setting
+        settings, tried = dict(shape.tuning.settings), tried + 1
+        expected = plain.run(generate.HELPERS + text, "k", size, local, args, offset)[1]
+        kernel(size, local, *args, global_offset=offset).result()
+        np.testing.assert_array_equal(out, expected, f"{text}\n{size} {local} {offset} {args[4:]} {settings}")
+        assert shape.tuning.settings == settings
+
+
+@pytest.mark.parametrize("seed", range(3 * generate.ROUNDS))
+def test_any_jamming_gives_the_same_whole_or_split(scattering, seed, invariants):
+    rt, selector = scattering
+    rng, numbers, tried = random.Random(seed), np.random.default_rng(seed), 0
+    selector.random.seed(seed)
+    while tried < KERNELS:
+        size, local, offset = generate.launch(rng)
+        text, count, cells = generate.race_free(rng, "k", size)
+        kernel = rt.kernel(generate.HELPERS + text, "k")
+        source, out = (numbers.integers(0, 2**32, n, np.uint32) for n in (math.prod(size), count * cells))
+        order, data = numbers.permutation(count).astype(np.int32), numbers.integers(-20, 20, 8, np.int32)
+        args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
+        if (shape := kernel.checker.check(size, local, args, offset, None, None).shape).layout.whole_reason:
+            continue
+        for device in rt.hardware:
+            factors = [[f for f in (1, 2, 3, 4) if not (shape.layout.tied and width % f)] for width in local]
+            wish = Setting(None, (*map(rng.choice, factors[:2]), 1, 1)[:3], exact=True)
+            traits = device.traits._replace(lock_step=rng.random() < 0.5)
+            setting, obstacle = variant(Launches.of(shape.layout), device.id, traits, wish)
+            assert setting, f"{obstacle}\n{text}"
+            shape.tuning.settings[device.id] = setting
         settings, tried = dict(shape.tuning.settings), tried + 1
         expected = plain.run(generate.HELPERS + text, "k", size, local, args, offset)[1]
         kernel(size, local, *args, global_offset=offset).result()
@@ -98,7 +129,8 @@ __kernel void k(__global int out[], Step step, int n, __constant int *restrict t
 @pytest.mark.parametrize("size", [(1000, 1), (37, 53)])
 def test_coarsening_keeps_returns_helpers_and_changed_parameters_apart(rt, coarsen, size):
     kernel, out = rt.kernel(AWKWARD, "k", coarsen=coarsen), np.zeros(size[::-1], np.int32)
-    assert kernel.edits.coarse_source
+    args = out, {"add": 0}, 2, np.int32([1, 3])
+    assert not kernel.checker.check(size, None, args, (5, 2), None, None).shape.tuning.uncoarsened
     for add, partition in enumerate([0, 10, 5, 0, 0, 10, 10]):
         out[...] = 0
         kernel(size, None, out, {"add": add}, 2, np.int32([1, 3]), global_offset=(5, 2), partition=partition).result()

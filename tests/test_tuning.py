@@ -179,7 +179,9 @@ def test_results_apply_to_nearby_sizes_and_to_chunks(best, select):
                 count(size, None, x, partition=4).result()
             settings = count.checker.check(size, None, [x], None, None, None).shape.tuning.settings
             usable = size[0] > 16 and best.local in [(16, 8), (32, 2)]
-            assert (x == 3).all() and set(settings.values()) == {best.setting if usable else Setting()}
+            assert (x == 3).all() and {(each.local, math.prod(each.jam)) for each in settings.values()} == {
+                (best.local, best.coarsen) if usable else (None, 1)
+            }
 
 
 @pytest.mark.parametrize(

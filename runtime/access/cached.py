@@ -2,7 +2,7 @@
 
 import importlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache as memoize
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -22,45 +22,41 @@ _parsing = threading.Lock()  # libclang's trees are not thread-safe
 
 
 def analyse(seen: Reading, name: str) -> Analysis:
-    return _answer("read", Analysis, *seen, name)
+    return answer("access.reader", "read", Analysis, *seen, name)
 
 
 def expansions(operand: str, preambles: Sequence[str]) -> list[str]:
     """What the operand of an `#include` comes to after each of the preambles, in turn."""
-    return _answer("expand", list[str], operand, preambles)
+    return answer("access.reader", "expand", list[str], operand, preambles)
 
 
 class Edits:
-    """A kernel's source after `transform`, made when a launch first needs it. Empty if it cannot be edited."""
+    """What it takes to edit a kernel's source. There are no `readings` if it is not understood."""
 
-    def __init__(self, readings: Sequence[Reading] = (), name: str = "") -> None:
-        self._readings, self._name = readings, name
+    def __init__(self, readings: Mapping[str, Reading] | None = None, name: str = "") -> None:
+        self.readings, self._name = readings or {}, name  # by device
 
     @cached_property
     def chunk_source(self) -> str:
-        return self._agreed(coarse=False)
-
-    @cached_property
-    def coarse_source(self) -> str:
-        return self._agreed(coarse=True)
-
-    def _agreed(self, coarse: bool) -> str:
-        """One text for all devices. Leaving out the functions that it does not call makes it quicker to build."""
+        """After `transform`, for all devices; empty if that fails. It builds sooner without other functions."""
         for alone in (True, False):
-            texts = {_answer("edit", str, *each, self._name, coarse, alone) for each in self._readings}
+            texts = {
+                answer("access.reader", "edit", str, *each, self._name, alone) for each in set(self.readings.values())
+            }
             if len(texts) == 1 and all(texts):
                 return texts.pop()
         return ""
 
 
-def _answer(question: str, kind: type[T], text: str, *args: object) -> T:
-    key = (_own_code(), question, _digest(text), args)
+def answer(module: str, question: str, kind: type[T], text: str, *args: object) -> T:
+    """The result of a function that needs the parser."""
+    key = (own_code(module.partition(".")[0]), question, _digest(text), args)
     if (found := cache.load("summaries", key, kind)) is not None:
         return found
 
     def ask() -> T:
         with _parsing:
-            found: T = getattr(importlib.import_module("runtime.access.reader"), question)(text, *args)
+            found: T = getattr(importlib.import_module(f"runtime.{module}"), question)(text, *args)
         cache.store("summaries", key, found)
         return found
 
@@ -75,6 +71,8 @@ def _digest(text: str) -> bytes:
 
 
 @memoize
-def _own_code() -> bytes:
-    """Part of every key, so that no summary outlives the analysis that made it."""
-    return cache.digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+def own_code(package: str) -> bytes:
+    """Part of every key, so that no answer outlives the code that gave it."""
+    root = Path(__file__).parents[1]
+    paths = {path for each in ("access", package) for path in (root / each).glob("*.py")}
+    return cache.digest(b"".join(path.read_bytes() for path in sorted(paths)))

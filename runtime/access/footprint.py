@@ -9,7 +9,7 @@ from typing import NamedTuple
 from runtime.access.boxes import Box
 from runtime.access.evaluate import Evaluator, Scalars
 from runtime.access.grid import Chunk, Grid
-from runtime.access.linear import Domain, Empty, Form
+from runtime.access.linear import Bounds, Domain, Empty, Form
 from runtime.access.sites import extreme_offset, touched
 from runtime.access.summary import Access, Summary
 
@@ -33,6 +33,16 @@ class Touch(NamedTuple):
 class Overrun(NamedTuple):
     access: Access
     offset: int
+
+
+class Strided(NamedTuple):
+    """An access whose offset is a sum of multiples of the work-item's ids, of other things, and a constant."""
+
+    strides: tuple[int, ...]  # by dimension, as are the bounds of the `ids` that make it
+    ids: tuple[Bounds, ...]
+    others: tuple[tuple[int, Bounds], ...]
+    const: int
+    width: int
 
 
 @dataclass
@@ -94,6 +104,15 @@ class Footprint:
                 ):
                     return False
         return True
+
+    def strided(self, param: int) -> Iterator[Strided]:
+        """The accesses of a kernel that cannot tell its work-groups apart."""
+        for site in self._sites:
+            steps, bounds = dict(site.offset.terms), site.domain.bounds
+            strides = tuple([0 if each is None else steps.pop(each, 0) for each in self._groups])
+            ids = tuple([(0, 0) if each is None else bounds[each] for each in self._groups])
+            others = tuple([(step, bounds[variable]) for variable, step in steps.items()])
+            yield from (Strided(strides, ids, others, const, a.width) for a, const in site.members if a.param == param)
 
     def reach(self, param: int) -> int:
         """The bytes that a buffer needs for its accesses, as far as those can be bounded."""

@@ -6,7 +6,7 @@ from functools import reduce
 from runtime.access.effects import Effects
 from runtime.access.expressions import Expressions, State
 from runtime.access.summary import Param, Summary, Type
-from runtime.access.syntax import UNFOLLOWED, VOID, Function, Node, NotUnderstood
+from runtime.access.syntax import UNFOLLOWED, VOID, Function, Node, NotUnderstood, jumps
 from runtime.access.values import BOOL, LOST, NULL, OFFSET, PRIVATE, Pointer, Value, Values, assemble
 
 Slot = tuple[int, int]
@@ -94,14 +94,14 @@ class Interpreter(Expressions):
 
     def _do(self, node: Node) -> bool:
         body, test = node.children
-        if (test.kind, test.number) == ("constant", 0) and not _jumps(body) - {"return"}:
+        if (test.kind, test.number) == ("constant", 0) and not jumps(body) - {"return"}:
             return self._run(body)
         self._loop(Node("unknown", VOID, node.cursor), test, body)
         return True
 
     def _loop(self, test: Node, step: Node, body: Node) -> None:
         enclosing = self.effects.loop
-        entry, outer, jumps = self.state, self._exits, _jumps(body)
+        entry, outer, leaving = self.state, self._exits, jumps(body)
         changing = self._assigned([test, step, body])
         accesses = dict(self.effects.accesses)
         while True:
@@ -114,7 +114,7 @@ class Interpreter(Expressions):
             self._exits.breaks.append(tested)
             self.state = tested.under(self.values.term("loop", BOOL, counter, condition))
             self.effects.loop = self.state.path
-            if jumps & {"break", "return"}:  # an earlier iteration may have left
+            if leaving & {"break", "return"}:  # an earlier iteration may have left
                 self.state.path += (self.values.symbol(BOOL),)
             if self._run(body):
                 self._exits.continues.append(self.state)
@@ -127,13 +127,13 @@ class Interpreter(Expressions):
             self.effects.accesses = dict(accesses)
         outer.returns += self._exits.returns
         self._exits, self.effects.loop = outer, enclosing
-        self._leave(entry, changing, "return" in jumps)
+        self._leave(entry, changing, "return" in leaving)
         trips = self.values.term("trips", OFFSET, counter, condition)
         for slot, (current, amount) in steps.items():
             if (first := _integer(before := entry.slots[slot])) is None:
                 continue
             self.values.terms[current] = self.values.terms[self.values.stepped(first, amount, counter)]
-            if "break" not in jumps and tested.slots[slot] == start.slots[slot]:
+            if "break" not in leaving and tested.slots[slot] == start.slots[slot]:
                 last = self.values.stepped(first, amount, trips)
                 self.state.slots[slot] = Pointer(before.param, last) if isinstance(before, Pointer) else last
 
@@ -170,7 +170,7 @@ class Interpreter(Expressions):
         outer.returns += self._exits.returns
         outer.continues += self._exits.continues
         self._exits = outer
-        self._leave(entry, changing, bool(_jumps(body) - {"break"}))
+        self._leave(entry, changing, bool(jumps(body) - {"break"}))
 
     def _assigned(self, statements: list[Node]) -> list[Slot]:
         variables = {
@@ -220,14 +220,6 @@ def _integer(value: Value) -> int | None:
     if isinstance(value, Pointer):
         return value.offset if value.param >= 0 else None
     return value if isinstance(value, int) else None
-
-
-def _jumps(node: Node) -> set[str]:
-    """The kinds of jump that can take control out of this statement."""
-    if node.kind in ("break", "continue", "return"):
-        return {node.kind}
-    caught = {"for": {"break", "continue"}, "do": {"break", "continue"}, "switch": {"break"}}.get(node.kind, set())
-    return {jump for child in node.children for jump in _jumps(child)} - caught
 
 
 def interpret(kernel: Function, params: tuple[Param, ...]) -> Summary:

@@ -127,6 +127,13 @@ def functions(unit: Any) -> list[Declaration]:
     ]
 
 
+def declared_names(unit: Any) -> set[str]:
+    """Of the types, constants and variables that the user's text has outside its functions."""
+    cursors = [each for each in children(unit.cursor) if (file := each.location.file) and file.name == _MAIN]
+    cursors += [entry for each in cursors if each.kind == CursorKind.ENUM_DECL for entry in children(each)]
+    return {each.spelling for each in cursors if each.kind != CursorKind.FUNCTION_DECL and each.spelling.isidentifier()}
+
+
 def has_state(unit: Any, code: str) -> bool:
     """Whether some variable outlasts a launch, and can be changed."""
     variables = [cursor for cursor, _ in _own(unit, CursorKind.VAR_DECL)]

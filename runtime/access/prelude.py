@@ -7,6 +7,7 @@ GLOBAL_MEM_FENCE = 2
 
 _SCALARS = ["char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double"]
 _LANES = (2, 3, 4, 8, 16)
+NUMBER_TYPES = [f"{scalar}{lanes}" for scalar in _SCALARS for lanes in ("", *_LANES)]
 _POINTER_SIZED = {"size": "ulong", "ptrdiff": "long", "intptr": "long", "uintptr": "ulong"}
 
 _FIXED = f"""
@@ -111,6 +112,10 @@ def prelude(macros: Mapping[str, str | None]) -> str:
         lines += [f"#define {ours}_{limit} __{clangs}_{limit}__" for limit in _LIMITS]
     lines += [f"#define CLK_{name} {bits}" for name, bits in _SAMPLER_BITS.items()]
     lines += [f"#define CL_VERSION_{v // 100}_{v // 10 % 10} {v}" for v in (100, 110, 120, 200, 300)]
-    for name, body in macros.items():
-        lines.append(f"#undef {name}" if body is None else f"#undef {name}\n#define {name} {body}")
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + definitions(macros)
+
+
+def definitions(macros: Mapping[str, str | None]) -> str:
+    return "".join(
+        f"#undef {name}\n" + f"#define {name} {body}\n" * (body is not None) for name, body in macros.items()
+    )

@@ -66,6 +66,21 @@ class Function:
     start: int  # of its definition in the text, in bytes
     params: list[Node]
     body: Node
+    cursor: Any
+
+
+def reached(function: Function) -> list[Function]:
+    """It and all its helpers, each after those that it calls."""
+    helpers = dict.fromkeys(node.function for node in function.body.walk() if node.function)
+    return list(dict.fromkeys([*(each for helper in helpers for each in reached(helper)), function]))
+
+
+def jumps(node: Node) -> set[str]:
+    """The kinds of jump that can take control out of this statement."""
+    if node.kind in ("break", "continue", "return"):
+        return {node.kind}
+    caught = {"for": {"break", "continue"}, "do": {"break", "continue"}, "switch": {"break"}}.get(node.kind, set())
+    return {jump for child in node.children for jump in jumps(child)} - caught
 
 
 class Tree:
@@ -95,7 +110,7 @@ class Tree:
             for node in body.walk():
                 if node.kind == "stray case":
                     raise NotUnderstood(f"a case label inside another statement at {node.place}")
-            self.functions[key] = Function(cursor.spelling, cursor.extent.start.offset, params, body)
+            self.functions[key] = Function(cursor.spelling, cursor.extent.start.offset, params, body, cursor)
         return self.functions[key]
 
     def _declaration(self, cursor: Cursor, value: Cursor | None) -> Node:

@@ -26,6 +26,7 @@ from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
 from runtime.execute import selectors
 from runtime.execute.lifetime import GRACE_S, sessions
+from runtime.execute.rewriter import Rewrite
 from runtime.execute.session import Session
 from runtime.host import require_memory
 from runtime.measure.costs import CostModel
@@ -125,6 +126,11 @@ class Runtime:
     def history(self) -> list[ChunkRecord]:
         """The latest chunks, in the order in which they ended."""
         return self.session.history()
+
+    @property
+    def rewrites(self) -> list[Rewrite]:
+        """The launches that a faster kernel has been looked for, each with what came of it."""
+        return self.session.rewriter.rewrites()
 
     @property
     def retired(self) -> dict[str, str]:

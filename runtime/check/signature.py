@@ -73,15 +73,15 @@ def read_kernel(source: Source, name: str, devices: Sequence[Device]) -> Underst
     if not summaries:
         raise build_failure(source, refused)
 
-    (first, _), readings = next(iter(summaries.values())), set()
+    (first, _), readings = next(iter(summaries.values())), {}
     for device_id, (other, seen) in summaries.items():
         if _signature(other) != _signature(first):
             refused[device_id] = "its compiler's macros give the kernel another signature"
             continue
-        readings.add(seen)
+        readings[device_id] = seen
         if other != first:
             first = first.opaque("the devices' compilers see different code in it")
-    return Understanding(source, first, Edits(list(readings) if first.understood else (), name), refused, given_text)
+    return Understanding(source, first, Edits(readings if first.understood else {}, name), refused, given_text)
 
 
 def _confirmed(source: Source, name: str, analysis: Analysis, device: Device) -> Summary | None:

@@ -47,7 +47,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="write each output buffer as DIR/NAME.npy")
     add("--verify", action="store_true", help="also run whole on one device and compare")
     add("--reproducible", action="store_true", help="the same placement and local sizes on every run")
-    add("--explain", action="store_true", help="say why each kernel was placed and split as it was")
+    add("--explain", action="store_true", help="say why each kernel was placed, split and rewritten as it was")
+    add("--show-source", action="store_true", help="with --explain, print the rewritten kernels")
     add("--profile", action="store_true", help="dump each chunk's timings under profiling/dumps/")
     add("--report", type=Path, metavar="FILE", help="write an HTML page of where the time went")
     outputs.add_chart_options(parser)
@@ -179,7 +180,9 @@ def _publish(args: argparse.Namespace, summary: "Run", stdout: TextIO) -> None:
         stdout.buffer.write(to_json(summary))
         stdout.flush()
     else:
-        tables.show(*explain.describe_explanations(summary.explain or ()), *runs.describe_run(summary))
+        tables.show(
+            *explain.describe_explanations(summary.explain or (), args.show_source), *runs.describe_run(summary)
+        )
         sys.stdout.flush()
 
 

@@ -1,4 +1,4 @@
-"""Find each device's best work-group size, coarsening and defines for a job's kernels."""
+"""Find each device's best work-group size, coarsening, defines and rewritten kernels for a job."""
 
 import argparse
 import sys
@@ -44,11 +44,13 @@ def execute(args: argparse.Namespace) -> int:
     trials = (lambda size: size) if args.exhaustive else (lambda _: args.trials) if args.trials else usual_trials
     session = Session(setup, args.budget, trials, args.fresh)
     with show_progress(session.progress):
-        outcomes = list(session.run())
+        outcomes, rewrites = list(session.run()), session.rewrite()
     if args.export:
         results.add(args.export, [outcome.result for outcome in outcomes if outcome.result.default_s])
     if args.json:
-        sys.stdout.buffer.write(to_json({"results": list(map(measurements.describe_outcome, outcomes))}))
+        rows = [{"kernels": each.kernels, "device": each.device, "description": each.description} for each in rewrites]
+        found = {"results": list(map(measurements.describe_outcome, outcomes)), "rewrites": rows}
+        sys.stdout.buffer.write(to_json(found))
     else:
-        tables.show(*measurements.describe_tuning(outcomes))
+        tables.show(*measurements.describe_tuning(outcomes), *map(str, rewrites))
     return 0

@@ -15,7 +15,7 @@ from runtime.devices.crew import Job
 from runtime.devices.device import Device
 from runtime.devices.launching import Enqueue, Event, LoadedKernel, follow, wait_for
 from runtime.devices.moving import Slot, StagedCopies, Transfer, transfers
-from runtime.devices.timing import Stamps, queued_ns, stamps
+from runtime.devices.timing import Stamps, part, queued_ns, stamps
 from runtime.plan.calls import nd_range
 from runtime.plan.commands import Allocate, Batch, Fill, Plan, Run
 from runtime.plan.layout import Layout
@@ -35,6 +35,7 @@ class Ticketed(Protocol):
     tokens: Tokens
     grid: Grid | None
     events: tuple[Event, ...]
+    share: tuple[float, float] | None
 
 
 class Program(NamedTuple):
@@ -69,6 +70,7 @@ class Flight:
     """A plan on a device, with its memory."""
 
     issued = False
+    holds = False  # issuing it leaves out its kernel, for now
     alone = False  # nothing was queued before it
     torn = False  # a kernel was refused, perhaps after part of it had been launched
     clock_s: float | None = None  # the host's time when the device's clock was at 0
@@ -165,13 +167,14 @@ class Flight:
     def _issue_batch(self, number: int, batch: Batch, progress: Progress, ticket: Ticketed) -> None:
         if batch.uploads or batch.fills:
             self._upload(number, batch, progress)
-        if batch.run:
+        if batch.run and not self.holds:
             progress.queued_s, earlier = time.perf_counter(), len(ticket.events)
             self.run(ticket)
             progress.kernels = ticket.events[earlier:]
         if batch.downloads:
             self._download(batch, progress, ticket)
-        self._queue.flush()
+        if not self.holds:
+            self._queue.flush()
 
     def _conclude(self, ticket: Ticketed) -> None:
         for each in self.progress:
@@ -252,11 +255,8 @@ class Flight:
     def run(self, ticket: Ticketed) -> None:
         """Launch the kernel that was loaded last. A plan that only runs is repeated by this alone."""
         kernel, calls = self._loaded, self._calls
-        if (tokens := ticket.tokens) != self._tokens:
-            values, leading = self._values.copy(), self._leading
-            for index in self._scalars:
-                values[leading + index] = tokens[index]
-            self._values, self._tokens = values, tokens
+        if ticket.tokens != self._tokens:
+            self._take_scalars(ticket.tokens)
         if kernel.values is not self._values:
             kernel.set_arguments(self._values)
         if self._lane.current is not self._queue:
@@ -268,6 +268,28 @@ class Flight:
             ticket.events += (*starmap(cl.enqueue_nd_range_kernel, calls),)
         except cl.Error as error:
             self._run_ungrouped(calls, ticket, error)
+
+    def _take_scalars(self, tokens: Tokens) -> None:
+        values, leading = self._values.copy(), self._leading
+        for index in self._scalars:
+            values[leading + index] = tokens[index]
+        self._values, self._tokens = values, tokens
+
+    def own_arguments(self, ticket: Ticketed, now_s: float) -> list[Any]:
+        """Of the user's kernel, which has been held and is about to be launched."""
+        if self.holds:
+            self.holds, self.progress[0].queued_s = False, now_s
+        if ticket.tokens != self._tokens:
+            self._take_scalars(ticket.tokens)
+        return self._values[self._leading :]
+
+    def run_held(self, ticket: Ticketed, now_s: float) -> None:
+        self.own_arguments(ticket, now_s)
+        self.run(ticket)
+
+    def take_queue(self) -> cl.CommandQueue:
+        self._lane.switch_to(self._queue)
+        return self._queue
 
     def _run_ungrouped(self, calls: list[Enqueue], ticket: Ticketed, error: cl.Error) -> None:
         """A driver may refuse a tuned local size, as it does if the kernel needs too many registers."""
@@ -313,11 +335,14 @@ class Flight:
             self._copy_out()
 
     def stamps(self, ticket: Ticketed) -> list[dict[str, Stamps]]:
-        """By batch. Of a repeat, there is only its kernel."""
-        if self.clock_s is not None:
-            return [stamps({"kernel": ticket.events})]
-        self.clock_s = self.progress[0].queued_s - queued_ns(self.progress[0].kernels[0]) / 1e9
-        return [stamps({"write": each.writes, "kernel": each.kernels, "read": each.reads}) for each in self.progress]
+        """By batch. Of a repeat, or a launch that was held, there is only its kernel."""
+        if self.clock_s is None:
+            first = self.progress[0]
+            self.clock_s = first.queued_s - queued_ns((first.kernels or ticket.events)[0]) / 1e9
+            if first.kernels:
+                return [stamps({"write": p.writes, "kernel": p.kernels, "read": p.reads}) for p in self.progress]
+        kernel = stamps({"kernel": ticket.events})["kernel"]
+        return [{"kernel": part(kernel, ticket.share) if ticket.share else kernel}]
 
     def release(self) -> None:
         """It has ended, and will not be used again."""

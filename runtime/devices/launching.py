@@ -26,6 +26,9 @@ class LoadedKernel:
         self.local_bytes: int = handle.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
         self.forget_arguments()
 
+    def twin(self) -> "LoadedKernel":
+        return LoadedKernel(cl.Kernel(self.handle.program, self.handle.function_name), self._device)
+
     def forget_arguments(self) -> None:
         self.values: Sequence[Any] = ()  # that are set on it
 

@@ -21,6 +21,16 @@ def busy_s(events: Sequence[Any]) -> float:
     return float(sum([event.get_profiling_info(_END) - event.get_profiling_info(_START) for event in events])) / 1e9
 
 
+def span_s(events: Sequence[Any]) -> float:
+    """From the start of the first to the end of the last."""
+    return max(float(events[-1].get_profiling_info(_END) - events[0].get_profiling_info(_START)), 1) / 1e9
+
+
+def part(stamped: Stamps, share: tuple[float, float]) -> Stamps:
+    """From one fraction of each command's time to another."""
+    return [(start + int((end - start) * share[0]), start + int((end - start) * share[1])) for start, end in stamped]
+
+
 def stamps(events: Mapping[str, Sequence[Any]]) -> dict[str, Stamps]:
     return {
         name: [(event.get_profiling_info(_START), event.get_profiling_info(_END)) for event in group]

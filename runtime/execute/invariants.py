@@ -33,6 +33,7 @@ def check_invariants(log: Log) -> None:
     assert {each for line in log.lines for each in line.open} == {each for each in log.tickets if not each.period}
     for line in log.lines:
         assert list(line.waiting) == [ticket for ticket in line.open if ticket.queued], "a ticket will not be issued"
+        assert line.held == line.open[len(line.open) - len(line.held) :], "a held launch has been overtaken"
     for line in log.work.values():
         assert sum([allocation(buffer.nbytes) for buffer in line.kept]) == line.kept_bytes
         assert line.kept_bytes <= line.device.memory_bytes, "a device is over its cap"

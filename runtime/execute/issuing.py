@@ -10,9 +10,10 @@ from runtime.access.grid import Grid
 from runtime.devices.crew import Job
 from runtime.devices.flight import Tokens
 from runtime.devices.health import DEVICE_ERRORS
+from runtime.execute.fusing import hold, release, step_for
 from runtime.execute.log import Log, Pause
 from runtime.execute.rebinding import plug_in
-from runtime.execute.tickets import BoundPlan, Line, Ticket
+from runtime.execute.tickets import BoundPlan, Line, Step, Ticket
 
 
 class Issuer:
@@ -38,9 +39,14 @@ class Issuer:
             return ticket
         line.open.append(ticket)
         try:
-            bound.flight.run(ticket)
+            step = step_for(line, ticket, log.report_trouble) if line.openings or line.held else None
+            if step:
+                hold(line, ticket, step, log.report_trouble)
+            elif not log.trouble:
+                bound.flight.run(ticket)
+                if not ahead:
+                    bound.flight.flush()
             if not ahead:
-                bound.flight.flush()
                 line.since_s = time.perf_counter()
         except DEVICE_ERRORS as error:
             self._fail(ticket, error)
@@ -68,10 +74,8 @@ class Issuer:
         if not line.open:
             line.since_s = time.perf_counter()
         line.open.append(ticket)
-        try:
-            bound.flight.issue_again(ticket, in_place)
-        except DEVICE_ERRORS as error:
-            self._fail(ticket, error)
+        step = step_for(line, ticket, log.report_trouble) if line.openings or line.held else None
+        self._start(ticket, step, bound.flight.issue_again, in_place)
         if log.is_asleep:
             log.rouse()
         return ticket
@@ -85,17 +89,32 @@ class Issuer:
         if log.trouble:
             return
         if line.waiting or not (bound.flight.issued or (not bound.ends and bound.flight.is_quick())):
+            if line.held:
+                release(line, log.report_trouble)
             ticket.queued = True
             line.waiting.append(ticket)
             if len(line.waiting) == 1:
                 line.issuer.start(partial(self._serve, line))
         else:
-            try:
-                self._issue(ticket)
-            except DEVICE_ERRORS as error:
-                self._fail(ticket, error)
+            step = step_for(line, ticket, log.report_trouble) if line.openings or line.held else None
+            if step and bound.flight.issued:
+                hold(line, ticket, step, log.report_trouble)
+            else:
+                self._start(ticket, step, self._issue)
         if log.is_asleep:
             log.rouse()
+
+    def _start(self, ticket: Ticket, step: Step | None, issue: Callable[..., None], *args: object) -> None:
+        """With a step, its kernel is held."""
+        if self._log.trouble:
+            return
+        ticket.bound.flight.holds = step is not None
+        try:
+            issue(ticket, *args)
+        except DEVICE_ERRORS as error:
+            return self._fail(ticket, error)
+        if step:
+            hold(ticket.bound.line, ticket, step, self._log.report_trouble)
 
     def _issue(self, ticket: Ticket) -> None:
         """With the lock, or in the line's issuer."""

@@ -29,6 +29,7 @@ class Shape:
     ) -> None:
         """A storage is used in place only at a multiple of its alignment. No memory cap applies to a `reference`."""
         self.program, self.layout, self.costs, self.tuning = program, (layout := program.layout), costs, tuning
+        self.params = layout.summary.params
         self.name, self.whole, self.reference = layout.summary.name, layout.grid.whole, reference
         self.items, self.claims = items(self.whole), layout.slot_claims(self.whole)
         self.alignments = [*alignments, *[1] * len(layout.images)]

@@ -58,8 +58,8 @@ class Learner:
         tunable = decision and placing.chunk is shape.whole and not (shape.layout.tied or launch.target)
         if decision and tunable and (tuner := shape.tuning.tuner(device, kernel_s)):
             tuner.earn(kernel_s * launches)
-            placing.setting = tuner.propose()
-            trying = tuner if placing.setting else None
+            if candidate := tuner.propose():
+                placing.setting, trying = shape.tuning.settings[device]._replace(local=candidate.local), tuner
             wait = _WHILE_TRYING * (queued or not trying) if tuner.is_waiting else tuner.lacking_s() / kernel_s
             decision.floor = max(0, decision.left - int(min(wait, decision.left)))
         pinned = sum([buffer.nbytes if buffer.pinned else -buffer.nbytes for buffer in buffers]) > 0

@@ -11,6 +11,7 @@ from itertools import takewhile
 
 from runtime.devices.launching import has_ended
 from runtime.execute.log import note_times
+from runtime.execute.rewriter import rewriters
 from runtime.execute.session import Session
 from runtime.execute.tickets import Period
 
@@ -66,11 +67,14 @@ def _at_exit() -> None:
                 session.tidy_up()
             else:
                 _abandon(session)
+        for rewriter in [each for each in rewriters if not each.closed]:
+            rewriter.close()
     for session in finishing:
         session.failures.raise_first()
 
 
 def _in_child() -> None:
+    rewriters.clear()
     for session in sessions:
         _abandon(session)
         session.closed = session.forked = True
@@ -85,7 +89,7 @@ def salvage(session: Session) -> list[str]:
     """For a process that is about to end, so without the lock. Names what is running, and dates what has ended."""
     running = []
     for line in session.log.work.values():
-        tickets = line.open.copy()
+        tickets = [each for each in line.open.copy() if each not in line.held]
         ended = list(takewhile(lambda each: not each.queued and all(map(has_ended, each.events)), tickets))
         for ticket in ended:
             note_times(ticket)

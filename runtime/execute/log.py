@@ -20,6 +20,7 @@ from runtime.devices.launching import has_ended, wait_for
 from runtime.devices.pinning import Sightings
 from runtime.engine.forecast import BUSY_S
 from runtime.engine.history import History
+from runtime.execute.fusing import release
 from runtime.execute.rows import rows_of
 from runtime.execute.tickets import BoundPlan, Line, Period, Ticket
 from runtime.interrupts import Guard
@@ -88,7 +89,8 @@ class Log:
 
         If that `is_all` there is to wait for, the pause may commit it too, and then returns OVER.
         """
-        line = ticket.bound.line
+        if (line := ticket.bound.line).held:
+            release(line, self.report_trouble)
         batch = line.open.copy() if line.open[-1] is ticket else _up_to(line, ticket)
         if not ticket.queued and (patient or (not line.doubtful and len(batch) * line.each_s < BRIEF_S)):
             return partial(self._see_out, line, batch, True, is_all)
@@ -100,13 +102,14 @@ class Log:
         if not (ticket.watched or ticket.period):
             ticket.watched = True
             if not ticket.queued:
-                line = ticket.bound.line
+                if (line := ticket.bound.line).held and ticket in line.held:
+                    release(line, self.report_trouble)
                 line.lander.start(partial(self._see_out, line, _up_to(line, ticket), timely))
 
     def poll(self, ticket: Ticket) -> None:
         """Retire it if that means no waiting."""
         if (
-            not (ticket.period or ticket.queued)
+            not (ticket.period or ticket.queued or ticket in ticket.bound.line.held)
             and len(batch := _up_to(line := ticket.bound.line, ticket)) < _MOST_POLLED
         ):
             try:

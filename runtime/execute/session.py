@@ -26,6 +26,7 @@ from runtime.execute.log import OVER, Log, Pause
 from runtime.execute.ordering import has_unfinished_leader
 from runtime.execute.reading import Reading
 from runtime.execute.rebinding import sockets_of
+from runtime.execute.rewriter import Rewriter
 from runtime.execute.selectors import GoesBy
 from runtime.execute.tickets import BoundPlan, Placed, Started, Ticket, failure_of
 from runtime.execute.upkeep import Upkeep
@@ -62,7 +63,8 @@ class Session:
         self.assessor = admission.Assessor(devices, self.executor, costs.links, goes_by)
         self.dispatcher = Dispatcher(engine, self.executor, self.assessor, Learner(costs, self.log), self.failures)
         self.waits = Waits(self.executor, self.dispatcher)
-        self.upkeep = Upkeep(self.executor, self.dispatcher, self.waits, costs, self.failures)
+        self.rewriter = Rewriter(self.log, library)
+        self.upkeep = Upkeep(self.executor, self.dispatcher, self.waits, costs, self.failures, self.rewriter)
         self.locked = self.log.guard.run
         self.inputs = Inputs(self, self.failures)
         self.recordings: dict[int, Any] = {}  # by thread
@@ -223,7 +225,7 @@ class Session:
 
     def cancel(self, until_s: float) -> bool:
         """Start nothing more. Returns whether what had started has ended in time."""
-        self.closed = True
+        self.closed = self.rewriter.closed = True
         self.locked(self._cancel)
         while pause := self.locked(self._for_rest, until_s):
             if time.perf_counter() >= until_s:
@@ -232,6 +234,7 @@ class Session:
         for line in self.log.lines:  # no thread may be left in a driver when Python ends
             line.issuer.drain()
             line.lander.drain()
+        self.rewriter.close()
         return True
 
     def _cancel(self) -> None:

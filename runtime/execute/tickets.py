@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -10,17 +10,33 @@ from runtime.access.grid import Chunk, Grid
 from runtime.devices.crew import Crew
 from runtime.devices.device import Device
 from runtime.devices.flight import Flight, Tokens
+from runtime.devices.fused import FusedKernel
 from runtime.devices.launching import Event
 from runtime.devices.pinning import PinnedMemory
 from runtime.devices.timing import Stamps
 from runtime.engine.loops import Decision
-from runtime.execute.launches import Form
+from runtime.execute.launches import Form, Shape
 from runtime.memory.buffers import Buffer
 from runtime.memory.locks import Loan
 from runtime.plan.commands import Plan
 from runtime.plan.residence import Residence
+from runtime.plan.variants import Pattern
 
 MOST_AHEAD = 1024  # launches on one line
+
+
+class Fused(NamedTuple):
+    kernel: FusedKernel
+    saved_s: float
+
+
+class Step:
+    """Some launches in a row, with which a sequence begins that has a fused kernel."""
+
+    def __init__(self) -> None:
+        self.next: dict[Shape | None, Step] = {}
+        self.fused: dict[Pattern, Fused] = {}  # of the sequences that end here
+        self.balance_s = 0.0  # of a first step: what holding has saved, less what it has lost
 
 
 class Line:
@@ -31,11 +47,15 @@ class Line:
         self.issuer, self.lander = Crew(1), Crew(1)  # for commands that block, and for waiting
         self.kept: dict[Buffer, None] = {}  # that the device has copies of, longest unused first
         self.kept_bytes = self.turn = 0
+        self.openings: dict[Shape | None, Step] = {}
         self.reset()
 
     def reset(self) -> None:
         self.open: list[Ticket] = []  # that have not ended
         self.waiting: deque[Ticket] = deque()  # the last of those, which are for the issuer to issue
+        self.held: list[Ticket] = []  # or else those that are kept back, each with its step, and since when
+        self.steps: list[Step] = []
+        self.held_s = 0.0
         self.since_s = 0.0  # when the oldest could start
         self.due_s = 0.0  # when they should have ended, leaving out repeats
         self.each_s = 0.0  # that the latest launch should take
@@ -87,6 +107,7 @@ class BoundPlan:
     chunk: Chunk = ()
     is_slice = False
     undelivered: Sequence[Buffer] = ()  # whose results it leaves on the device, though they are due at home
+    fusable: Shape | None = None  # its own, if it is one whole kernel and nothing else
     fresh = False  # the engine has placed it
     borrows = False  # it has NumPy arrays
     avoids: Sequence[Device] = ()  # that have failed at it
@@ -126,6 +147,7 @@ class Ticket(Struct, eq=False):
     parts: Sequence["Ticket"] = ()  # what was done in its stead
     stamps: Sequence[dict[str, Stamps]] = ()  # by batch, if it was timed
     recorded: Sequence[int] | None = None  # the batches that count, if not all do
+    share: tuple[float, float] | None = None  # of the time of the fused kernel that it has run in
 
     def tree(self) -> "list[Ticket]":
         return [self, *(each for part in self.parts for each in part.tree())] if self.parts else [self]

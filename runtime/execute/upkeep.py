@@ -10,6 +10,7 @@ from typing import Any
 from runtime.execute.dispatcher import Dispatcher
 from runtime.execute.executor import Executor
 from runtime.execute.recovery import Recovery
+from runtime.execute.rewriter import Rewriter
 from runtime.execute.thread import Errand, SessionThread
 from runtime.execute.tickets import Placed, Started
 from runtime.execute.waiting import Waits
@@ -22,10 +23,16 @@ _IDLE_TICKS, _SAVE_EVERY_S = 10, 10
 
 class Upkeep:
     def __init__(
-        self, executor: Executor, dispatcher: Dispatcher, waits: Waits, costs: CostModel, failures: Failures
+        self,
+        executor: Executor,
+        dispatcher: Dispatcher,
+        waits: Waits,
+        costs: CostModel,
+        failures: Failures,
+        rewriter: Rewriter,
     ) -> None:
         self._executor, self._log, self._dispatcher = executor, executor.log, dispatcher
-        self._waits, self._costs, self._failures = waits, costs, failures
+        self._waits, self._costs, self._failures, self._rewriter = waits, costs, failures, rewriter
         self.thread = SessionThread(self._log.guard, self._turn)
         self._log.poke = self.thread.poke
         self.futures: deque[tuple[Started, Callable[[], object]]] = deque()  # each with what concludes it
@@ -77,6 +84,7 @@ class Upkeep:
         dispatcher.catch_up()
         if not log.trouble and (now_s >= self._tick_s or error):
             self._tick_s = now_s + _TICK_S
+            self._rewriter.tick(now_s)
             self._tick(log.next_id if error else self._seen_id)
         concluding = [] if log.trouble else self._ended_futures()
         log.wants_news = dispatcher.is_waiting or bool(self.futures or error)

@@ -7,9 +7,10 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from runtime.access.grid import Chunk, Grid
-from runtime.access.transform import coarsened, launch_arguments
+from runtime.access.transform import launch_arguments
 from runtime.errors import InputError
 from runtime.plan.layout import Layout
+from runtime.rewrite.recipe import UNJAMMED, Triple
 
 MOST_COARSENING = 64
 _LEAST_GROUP = 32
@@ -18,10 +19,12 @@ NdRange: TypeAlias = tuple[tuple[int, ...], tuple[int, ...] | None, tuple[int, .
 
 
 class Setting(NamedTuple):
-    """How one device runs a kernel. Only one whose layout is not `tied` may have any but the default."""
+    """How one device runs a kernel. One whose layout is `tied` keeps its local size."""
 
     local: tuple[int, ...] | None = None  # None: as the launch says
-    coarsen: int = 1  # work-items that one of the device's stands for
+    jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
+    exact: bool = False  # the text holds the launch's sizes and indices
+    text: str = ""  # of the rewritten kernel, if it is one
 
 
 DEFAULT = Setting()
@@ -59,16 +62,8 @@ def coarsening(given: object) -> dict[str, int]:
     return {kind: int(factor) for kind, factor in factors.items()}
 
 
-def coarsened_dimension(grid: Grid) -> int:
-    """The last, which keeps rows together and lets the compiler reuse what neighbouring rows both load."""
-    return max([dim for dim, size in enumerate(grid.size) if size > 1], default=0)
-
-
-def _source_text(layout: Layout, bases: list[int] | None, setting: Setting, traits: Traits) -> str:
-    if setting.coarsen == 1:
-        return layout.source.text if bases is None and not _needs_restoring(layout) else layout.edits.chunk_source
-    along = coarsened_dimension(layout.grid)
-    return coarsened(layout.edits.coarse_source, setting.coarsen, along, traits.lock_step and not along)
+def is_grouped(layout: Layout) -> bool:
+    return layout.summary.sees_groups or bool(layout.summary.required_local)
 
 
 def _needs_restoring(layout: Layout) -> bool:
@@ -78,12 +73,11 @@ def _needs_restoring(layout: Layout) -> bool:
 
 def plan_call(layout: Layout, chunk: Chunk, bases: list[int] | None, setting: Setting, traits: Traits) -> KernelCall:
     """`bases` are the layout's, for this chunk."""
-    coarse = setting.coarsen > 1
-    if bases is None and (coarse or _needs_restoring(layout)):
+    if bases is None and (setting.text or _needs_restoring(layout)):
         bases = [0 for param in layout.summary.params if param.kind == "global"]
-    leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, coarse)
-    ranges = nd_ranges(layout, chunk, setting, traits)
-    return KernelCall(_source_text(layout, bases, setting, traits), leading, ranges, bool(setting.local))
+    leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, bool(setting.text))
+    text = setting.text or (layout.source.text if bases is None else layout.edits.chunk_source)
+    return KernelCall(text, leading, nd_ranges(layout, chunk, setting, traits), bool(setting.local))
 
 
 def nd_range(grid: Grid) -> NdRange:
@@ -93,25 +87,32 @@ def nd_range(grid: Grid) -> NdRange:
 @lru_cache(maxsize=1024)
 def nd_ranges(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) -> list[NdRange]:
     """The last is the largest."""
+    if setting.text:
+        return [rewritten_range(layout, chunk, setting, traits)]
     grid, usual = layout.grid, layout.ranges(chunk, traits.largest_group, not traits.is_gpu)
-    along = coarsened_dimension(grid) if setting.coarsen > 1 else None
-    if local := setting.local and _fitted(layout, chunk, setting.local, along, not traits.is_gpu):
+    if local := setting.local and _fitted(layout, chunk, setting.local, not traits.is_gpu):
         usual = [(chunk, local)]
-    if along is None:
-        extents = [(grid.extent(part), local) for part, local in reversed(usual)]
-        return [nd_range(Grid(size, local, offset)) for (offset, size), local in extents]
-    local, sizes = usual[0][1] if len(usual) == 1 else None, list(grid.extent(chunk)[1])
-    step = local[along] if local else 1 if along else _LEAST_GROUP * 2  # the coarse kernel skips what is too many
-    sizes[along] = -(-sizes[along] // (setting.coarsen * step)) * step
-    return [(tuple(sizes), local, None)]
+    extents = [(grid.extent(part), local) for part, local in reversed(usual)]
+    return [nd_range(Grid(size, local, offset)) for (offset, size), local in extents]
 
 
-def _fitted(
-    layout: Layout, chunk: Chunk, local: tuple[int, ...], padded: int | None, steady: bool
-) -> tuple[int, ...] | None:
+def rewritten_range(
+    layout: Layout, chunk: Chunk, setting: Setting, traits: Traits
+) -> tuple[tuple[int, ...], tuple[int, ...] | None, None]:
+    """A rewritten kernel knows where its chunk starts, and skips the work-items that fill up its last groups."""
+    sizes = [-((start - stop) // factor) for (start, stop), factor in zip(chunk, setting.jam, strict=False)]
+    if is_grouped(layout):
+        return tuple(sizes), tuple(map(int.__floordiv__, layout.grid.local or (), setting.jam)), None
+    usual = setting.local or layout.ranges(chunk, traits.largest_group, not traits.is_gpu)[0][1]
+    local = tuple(map(min, usual, sizes)) if usual else None
+    steps = local or (_LEAST_GROUP if setting.jam[0] > 1 and sizes[0] > _LEAST_GROUP else 1, 1, 1)
+    return tuple([size + -size % step for size, step in zip(sizes, steps, strict=False)]), local, None
+
+
+def _fitted(layout: Layout, chunk: Chunk, local: tuple[int, ...], steady: bool) -> tuple[int, ...] | None:
     """As much of the local size as divides the chunk, unless that is too little. For `steady`, see `Layout.ranges`."""
     extents, granule = [stop - start for start, stop in chunk], layout.granule[layout.dim]
     if steady and chunk != layout.grid.whole and extents[layout.dim] % granule == 0:
         extents[layout.dim] = granule
-    fitted = tuple([width if dim == padded else math.gcd(width, extents[dim]) for dim, width in enumerate(local)])
+    fitted = tuple(map(math.gcd, local, extents))
     return fitted if math.prod(fitted) >= min(_LEAST_GROUP, math.prod(local)) else None

@@ -73,7 +73,7 @@ class Layout:
         A `wide` layout stands for other sizes and indices too, so it claims its whole buffers.
         """
         self.source, self.summary, self.edits, self.grid, self.sizes = source, summary, edits, grid, sizes
-        self.wide = wide
+        self.wide, self.scalars = wide, scalars
         self.images = [index for index, param in enumerate(summary.params) if param.kind == "image"]
         self.specials = [index for index, param in enumerate(summary.params) if param.kind in ("local", "sampler")]
         self.values = [index for index, param in enumerate(summary.params) if param.kind == "value"]

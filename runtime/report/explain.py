@@ -1,5 +1,6 @@
 """Why each kernel was placed and split as it was."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -7,11 +8,13 @@ from runtime.access.boxes import Region
 from runtime.access.grid import Chunk
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
-from runtime.execute.launches import Launch
+from runtime.execute.launches import Launch, Shape
 from runtime.job.model import Step
 from runtime.jobrun.jobs import JobResult
 from runtime.plan.layout import Binding, Layout
+from runtime.plan.variants import obstacle
 from runtime.report.runs import describe_placement
+from runtime.tune.outcomes import describe
 from runtime.tune.results import Candidate
 
 _MOST_BOXES = 3
@@ -33,11 +36,16 @@ class Explanation:
     split: str
     placement: str
     tuning: str
+    rewriting: str
+    sources: list[str]  # of the rewritten kernels that it has run as, or may
     buffers: list[BufferExplanation]
 
 
 def describe_setting(step: Step, checked: Launch, device: str) -> str:
-    return str(Candidate(*checked.shape.tuning.settings[device], step.tuned))
+    tuning = checked.shape.tuning
+    if tuning.settings[device].exact:
+        return ", ".join([*(f"{name}={value}" for name, value in step.tuned), describe(tuning.outcomes[device])])
+    return str(Candidate(tuning.settings[device].local, math.prod(tuning.settings[device].jam), step.tuned))
 
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
@@ -66,17 +74,34 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 split,
                 placement,
                 "; ".join(settings) + (f" (its local size stays: {layout.tied})" if layout.tied else ""),
+                *_rewriting(rt, checked.shape, sorted({each.device for each in chunks})),
                 buffers,
             )
         )
     return explanations
 
 
-def describe_explanations(explanations: Iterable[Explanation]) -> Iterator[str]:
+def _rewriting(rt: Runtime, shape: Shape, devices: list[str]) -> tuple[str, list[str]]:
+    tuning, parts = shape.tuning, []
+    why = obstacle(shape.layout) or ("it has a coarsening of its own" if tuning.is_asked else "")
+    why = why or ("it has not run for long enough" if rt.session.library.online else "tuning is off")
+    for id in devices:
+        outcome = tuning.outcomes.get(id)
+        parts.append(
+            f"{id} {describe(outcome) if outcome and (outcome.tried or outcome.finished) else f'not tried: {why}'}"
+        )
+    fusions = [each for each in rt.rewrites if each.kernels[1:] and shape.name in each.kernels]
+    parts += map(str, fusions)
+    sources = [*(tuning.settings[id].text for id in devices), *(each.source for each in fusions)]
+    return "; ".join(parts), list(dict.fromkeys(filter(None, sources)))
+
+
+def describe_explanations(explanations: Iterable[Explanation], sources: bool = False) -> Iterator[str]:
     for each in explanations:
         yield f"{each.task} {each.kernel}\n  class: {each.partition}\n  placement: {each.placement}"
-        yield f"  tuning: {each.tuning}\n  split: {each.split}"
+        yield f"  tuning: {each.tuning}\n  rewriting: {each.rewriting}\n  split: {each.split}"
         yield from (f"  {buffer.name}: {buffer.rung}: {buffer.region} ({buffer.reason})" for buffer in each.buffers)
+        yield from each.sources if sources else ()
         yield ""
 
 

@@ -28,9 +28,8 @@ def summarise(rt: Runtime, job: Job, result: JobResult, measured: bool = False, 
             f"{rt.selector} places by timings; --select baseline, lookahead or adbias follows the job's classes"
         )
     for _, step, checked in result.launches:
-        layout = checked.shape.layout
-        if max(step.coarsen.values(), default=1) > 1 and (layout.tied or not layout.edits.coarse_source):
-            notes.append(f"{step.entry} was not coarsened: {layout.tied or 'its source cannot be edited'}")
+        if why := checked.shape.tuning.uncoarsened:
+            notes.append(f"{step.entry} was not coarsened: {why}")
     notes += [f"{id} failed and was retired: {error}" for id, error in rt.retired.items()]
     used = {row.device for row in history if measured} - {each.id for each in rt.hardware if each.health.retired}
     devices = [describe_device(device, peaks(device) if device.id in used else None) for device in rt.hardware]

@@ -22,6 +22,7 @@ from runtime.jobrun.setup import Setup
 from runtime.jobrun.subjects import job_digest, subjects, tuning_digest, visit
 from runtime.jobrun.verify import compare
 from runtime.plan.calls import DEFAULT
+from runtime.plan.variants import coarsened
 from runtime.tune.defines import Choice, redefined
 from runtime.tune.results import Candidate, Result, Trial
 from runtime.tune.space import FACTORS, Point, Target, points
@@ -85,7 +86,7 @@ class Bench:
             except InputError:  # these values give no valid sizes
                 continue
             grid = None if layout.tied else Grid(variant.size, variant.local, layout.grid.offset)
-            usable = factors if layout.edits.coarse_source else [1]
+            usable = factors if coarsened(layout, device.id, device.traits, None, 2).setting else [1]
             space += points(grid, device.traits, device.units, usable, defines, place)
         return space, layout.tied
 
@@ -124,11 +125,12 @@ class Bench:
         layout = checked.shape.layout
         if device in checked.refused:
             raise InputError(checked.refused[device])
-        if candidate.setting != DEFAULT and layout.tied:
+        if candidate.local and layout.tied:
             raise InputError(layout.tied)
-        if candidate.coarsen > 1 and not layout.edits.coarse_source:
-            raise InputError("its source cannot be coarsened")
-        return self._timers[device].load(layout, checked.args, candidate.setting)
+        setting, obstacle = coarsened(layout, device, self._devices[device].traits, candidate.local, candidate.coarsen)
+        if not setting:
+            raise InputError(f"it cannot be coarsened: {obstacle}")
+        return self._timers[device].load(layout, checked.args, setting)
 
     def trial(self, device: str, candidate: Candidate, default: Trial | None, best_s: float) -> tuple[Trial, bool]:
         """Also returns whether the device or the process may have been spoiled."""

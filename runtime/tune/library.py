@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from runtime.plan.calls import DEFAULT, Setting
 from runtime.plan.layout import Layout
+from runtime.plan.variants import Launches, Variant, coarsened, obstacle
 from runtime.tune import results
+from runtime.tune.outcomes import Outcome, Outcomes
 from runtime.tune.results import Candidate, Result
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ class Library:
         """If it `learns`, it also reads the cache folder, and tunes online."""
         self.devices, self.online = {device.id: device for device in devices}, learns
         self._shipped, self._stored = shipped, learns
+        self.outcomes = Outcomes()
         self._results: dict[str, list[Result]] = {}
         self._variants: dict[tuple[str, str], list[Result]] = {}
 
@@ -59,17 +62,35 @@ class Tuning:
 
     def __init__(self, library: Library, source: str, layout: Layout, coarsen: Mapping[str, int]) -> None:
         """`coarsen` is what the user has set, by kind of device."""
-        self._library, self._source, self._layout = library, source, layout
-        self.settings = dict.fromkeys(library.devices, DEFAULT)
+        self._library, self.source, self._layout = library, source, layout
+        self.settings, self.is_asked = dict.fromkeys(library.devices, DEFAULT), bool(coarsen)
         self.found: dict[str, Result] = {}  # that the settings are from
+        self.outcomes: dict[str, Outcome] = {}  # of the search for a rewritten kernel
+        self.uncoarsened = ""  # why it is not as the user has asked
         self._tuners: dict[str, OnlineTuner | None] = {}
-        for id, device in library.devices.items() if not layout.tied else ():
-            if (asked := coarsen.get(device.info.kind)) and not layout.edits.coarse_source:
-                asked = 1
-            usable = [each for each in library.results(source, device) if self._suits(each, device, asked)]
-            if nearest := min(usable, key=lambda each: (each.online, self._distance(each)), default=None):
-                self.found[id] = nearest
-            self.settings[id] = nearest.best.setting if nearest else Setting(None, asked or 1)
+        for id, device in library.devices.items():
+            self._choose(device, coarsen.get(device.info.kind))
+            if library.online and not (coarsen or obstacle(layout)):
+                self.outcomes[id], setting = library.outcomes.find(device, [source], Launches.of(layout))
+                if setting:
+                    self.rewrite(id, setting)
+
+    def _choose(self, device: "Device", asked: int | None) -> None:
+        setting, why = self._setting(device, Candidate(None, asked or 1))
+        self.uncoarsened, asked = self.uncoarsened or why, asked if setting else 1
+        known = () if self._layout.tied else self._library.results(self.source, device)
+        usable = [each for each in known if self._suits(each, device, asked)]
+        if nearest := min(usable, key=lambda each: (each.online, self._distance(each)), default=None):
+            self.found[device.id], setting = nearest, self._setting(device, nearest.best).setting
+        self.settings[device.id] = setting or DEFAULT
+
+    def _setting(self, device: "Device", candidate: Candidate) -> Variant:
+        return coarsened(self._layout, device.id, device.traits, candidate.local, candidate.coarsen)
+
+    def rewrite(self, device: str, setting: Setting) -> None:
+        """That ends the tuning of its local size."""
+        self._tuners[device], self.settings[device] = None, setting
+        self.found.pop(device, None)
 
     def _distance(self, result: Result) -> float:
         return result.distance(self._layout.grid.size, self._layout.footprint.operations)
@@ -79,10 +100,11 @@ class Tuning:
         fits = not best.local or (len(best.local) == len(result.size) and device.traits.takes(best.local))
         usable = result.default_s and not best.defines and coarsen in (None, best.coarsen)
         near = bool(fits and usable) and self._distance(result) <= _NEAR
-        return near and (best.coarsen == 1 or bool(self._layout.edits.coarse_source))
+        return near and bool(self._setting(device, best).setting)
 
     def give_up(self, device: str) -> None:
-        """Its driver does not build the coarse kernel."""
+        """Its driver does not build the rewritten kernel."""
+        self.outcomes.pop(device, None)
         self.settings[device], self._tuners[device] = DEFAULT, None
         self.found.pop(device, None)
 
@@ -102,21 +124,23 @@ class Tuning:
         from runtime.tune.online import OnlineTuner
         from runtime.tune.space import points
 
+        coarsen = math.prod(setting.jam)
         size, operations = layout.grid.size, layout.footprint.operations
-        launch = f"online {setting.coarsen} {[round(math.log2(each)) for each in (*size, operations)]}"
+        launch = f"online {coarsen} {[round(math.log2(each)) for each in (*size, operations)]}"
         result = result or Result(
             layout.summary.name,
-            self._source,
+            self.source,
             device.model,
             device.driver,
             launch,
             size,
             operations,
-            Candidate(*setting),
+            Candidate(setting.local, coarsen),
         )
-        space = partial(points, layout.grid, device.traits, device.units, [setting.coarsen])
+        space = partial(points, layout.grid, device.traits, device.units, [coarsen])
         return OnlineTuner(result, space, device.traits.is_gpu, partial(self._adopt, device.id))
 
     def _adopt(self, device: str, result: Result) -> None:
-        self.settings[device], self.found[device] = result.best.setting, result
+        if not self.settings[device].exact:
+            self.settings[device], self.found[device] = self.settings[device]._replace(local=result.best.local), result
         self._library.keep(result)

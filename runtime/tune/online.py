@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Generator, Sequence
 
 from runtime.measure.noise import is_faster
-from runtime.plan.calls import Setting
 from runtime.tune.results import Candidate, Result, Trial
 from runtime.tune.search import next_candidate
 from runtime.tune.space import Point
@@ -19,7 +18,7 @@ _COMPILING_S = 0.15  # PoCL compiles for each new local size
 
 
 class OnlineTuner:
-    """Callers hold the runtime's lock. Each launch that `propose` gives a setting for must be reported."""
+    """Callers hold the runtime's lock. Each launch that `propose` gives a candidate for must be reported."""
 
     def __init__(
         self, result: Result, space: Callable[[], Sequence[Point]], is_gpu: bool, changed: Callable[[Result], None]
@@ -48,11 +47,11 @@ class OnlineTuner:
         wary = self._next not in self._launched or self._usual_s == math.inf
         return max(0.0, self._new_s * wary - self.credit_s) / SHARE
 
-    def propose(self) -> Setting | None:
+    def propose(self) -> Candidate | None:
         if self._next is None or self._waiting or self.lacking_s():
             return None
         self._waiting = True
-        return self._next.setting
+        return self._next
 
     def report(self, kernel_s: float, wall_s: float) -> None:
         """Both are infinite if the launch failed, which ends the tuning."""

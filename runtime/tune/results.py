@@ -16,7 +16,7 @@ from runtime.errors import InputError, located
 from runtime.files import read_text, replacing
 from runtime.job.decoding import check_version, convert, decode_json
 from runtime.job.model import Defines
-from runtime.plan.calls import MOST_COARSENING, Setting
+from runtime.plan.calls import MOST_COARSENING
 
 VERSION = 1
 
@@ -27,10 +27,6 @@ class Candidate(Struct, frozen=True, omit_defaults=True):
     local: tuple[_Positive, ...] | None = None  # None: as the launch says
     coarsen: Annotated[int, Meta(ge=1, le=MOST_COARSENING)] = 1
     defines: Defines = ()  # none: as the job says
-
-    @property
-    def setting(self) -> Setting:
-        return Setting(self.local, self.coarsen)
 
     def __str__(self) -> str:
         parts = [f"{name}={value}" for name, value in self.defines]

@@ -1,5 +1,6 @@
 """Tunes a job's launches on each device within a time budget, saving every trial so that it can be resumed."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -7,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runtime.errors import InputError
+from runtime.errors import InputError, TandemError
 from runtime.jobrun.setup import Setup
 from runtime.measure.noise import is_faster
 from runtime.measure.remote import Lost, Remote
@@ -17,6 +18,9 @@ from runtime.tune import results
 from runtime.tune.results import Candidate, Result, Trial
 from runtime.tune.search import next_candidate, usual_trials
 from runtime.tune.space import Target
+
+if TYPE_CHECKING:
+    from runtime.execute.rewriter import Rewrite
 
 _BUILD_S, _PATIENCE = 10, 50  # a trial is stopped after this long, and this many of the default's runs
 _TRIAL_RUNS = 7  # of the default, that a trial takes
@@ -39,6 +43,12 @@ def _bench(setup: Setup) -> object:
     return Bench(setup)
 
 
+def _rehearsal(setup: Setup) -> object:
+    from runtime.tune.rehearsal import Rehearsal
+
+    return Rehearsal(setup)
+
+
 class Session:
     def __init__(
         self, setup: Setup, budget_s: float, trials: Callable[[int], int] = usual_trials, fresh: bool = False
@@ -46,7 +56,7 @@ class Session:
         """`trials` says how many to make among so many candidates. With `fresh`, earlier ones do not count."""
         self._remote, self._quota, self._fresh = Remote(partial(_bench, setup)), trials, fresh
         self._budget_s, self._end_s = budget_s, time.perf_counter() + budget_s
-        self._left, self._targets = 0, 1
+        self._left, self._targets, self._setup = 0, 1, setup
 
     def progress(self) -> float:
         return max(1 - self._left_s / self._budget_s, 1 - self._left / self._targets if self._left else 0)
@@ -64,6 +74,14 @@ class Session:
                     self._tune(outcome)
                 self._cross_check(siblings)
                 yield from siblings
+
+    def rewrite(self) -> "list[Rewrite]":
+        """In the time that `run` has left."""
+        if self._left_s < _GRACE_S:
+            return []
+        with Remote(partial(_rehearsal, self._setup)) as remote, contextlib.suppress(Lost, TandemError):
+            return list(remote.call("run", self._left_s, timeout_s=self._left_s + _BUILD_S))
+        return []  # the job cannot run to its end, which the outcomes tell
 
     def _resumed(self, target: Target) -> Result:
         new = target.result

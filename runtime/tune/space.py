@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from runtime.access.grid import Grid
 from runtime.job.model import Defines
-from runtime.plan.calls import Traits, coarsened_dimension
+from runtime.plan.calls import Traits
+from runtime.plan.variants import coarsened_dimension
 from runtime.tune.results import Candidate, Result
 
 FACTORS = (1, 2, 4, 8)
@@ -46,7 +47,7 @@ def points(
     """There is no `grid` if the launch is tied to it. `place` is the position of the `defines` among the others."""
     if not grid:
         return [Point(Candidate(defines=defines), tuple(place), 0)]
-    along, found = coarsened_dimension(grid), []
+    along, found = coarsened_dimension(grid.size), []
     for factor in [each for each in factors if each <= grid.size[along]] or factors:
         sizes = [-(-size // factor) if dim == along else size for dim, size in enumerate(grid.size)]
         for local in (None, *_local_sizes(sizes, along if factor > 1 else None, traits)):

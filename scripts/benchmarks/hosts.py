@@ -130,6 +130,8 @@ def applications(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
             if np.isclose(own(), expert(), rtol=1e-3, atol=1e-3).mean() < 0.999:
                 raise SystemExit(f"{application.__name__} is wrong")
             gain, line = race(application.__name__, own, expert, programs.SECONDS)
+            rewrites = fresh.rewrites
         gains.append(gain)
         yield line
+        yield from (f"  {each}" for each in rewrites)
     yield f"applications: {statistics.geometric_mean(gains):.2f}x the expert, in the geometric mean"

@@ -1,0 +1,124 @@
+"""Runs kernels on made-up data in memory of their own, to compare their bits and their times."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from runtime import cache
+from runtime.devices.device import Device
+from runtime.devices.launching import Event, LoadedKernel, wait_for
+from runtime.devices.timing import span_s
+from runtime.plan.calls import NdRange
+
+_BLOCK_WORDS = 512  # that one word of a digest stands for
+_GROUP = 64
+# A float gets 23 random bits in 0.25 to 1 and a double 52, so that a change in rounding shows. Integers are
+# random in one stretch and 0 in the next, so that both sides of a test of a flag are run.
+_KERNELS = f"""
+uint tandem_mix(uint x) {{
+    x = (x ^ x >> 16) * 0x7feb352du;
+    x = (x ^ x >> 15) * 0x846ca68bu;
+    return x ^ x >> 16;
+}}
+__kernel void fill(__global uint *words, uint seed, uint4 bits) {{
+    size_t i = get_global_id(0);
+    uint noise = bits.w == 0 && i / 256 % 2 ? 0 : tandem_mix((uint)i + seed);
+    words[i] = i % 2 ? (noise & bits.z) + bits.w : (noise & bits.x) + bits.y;
+}}
+__kernel void digest(__global const uint *words, __global uint *sums) {{
+    size_t first = get_global_id(0) * {_BLOCK_WORDS};
+    uint sum = 0;
+    for (uint i = 0; i < {_BLOCK_WORDS}; i++) sum += tandem_mix(words[first + i] + i * 0x9e3779b9u);
+    sums[get_global_id(0)] = sum;
+}}"""
+_ALL, _FLOAT = (0xFFFFFFFF, 0), (0xFFFFFF, 0x3E800000)
+_BITS = {"f8": (*_ALL, 0x1FFFFF, 0x3FD00000), "f2": (0x3FF03FF, 0x38003800) * 2, "i": _ALL * 2, "u": _ALL * 2}
+
+Work = Callable[[cl.CommandQueue], list[Event]]
+
+
+class Loaded(NamedTuple):
+    kernel: LoadedKernel
+    values: list[Any]
+    ranges: Sequence[NdRange]
+
+
+class DryRuns:
+    def __init__(
+        self,
+        device: Device,
+        memories: Sequence[tuple[int, str]],
+        written: Collection[int],
+        in_turn: Callable[[Work], list[Event]],
+    ) -> None:
+        """Each memory has its bytes and its dtype. `in_turn` gives work a queue in which nothing runs beside it."""
+        self._device, self._resources, self._written, self._in_turn = device, device.resources, written, in_turn
+        self.context, self._dtypes = self._resources.context, [dtype for _, dtype in memories]
+        self._blocks = [(nbytes // (4 * _BLOCK_WORDS * _GROUP) + 1) * _GROUP for nbytes, _ in memories]
+        self.memory = [self._buffer(blocks * _BLOCK_WORDS) for blocks in self._blocks]
+        self._sums = {number: self._buffer(self._blocks[number]) for number in written}
+        self._stale: Collection[int] = range(len(memories))
+        self._kernels: dict[tuple[str, str], LoadedKernel] = {}
+        self._queue = cl.CommandQueue(self.context, self._resources.queues[0].pair[True].device)
+        self.spent_s = self.waited_s = 0.0  # of the device's time; and in waiting for it, and for its other work
+
+    def _buffer(self, words: int) -> cl.Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * words)
+
+    def kernel(self, text: str, options: tuple[str, ...], name: str) -> LoadedKernel:
+        """Its own object, whose arguments no other thread sets."""
+        if (text, name) not in self._kernels:
+            self._kernels[text, name] = self._resources.programs.kernel(text, options, name).twin()
+        return self._kernels[text, name]
+
+    def _own(self, name: str, size: int, *values: Any) -> Loaded:
+        local = (min(_GROUP, self._device.traits.largest_group),)
+        return Loaded(self.kernel(_KERNELS, (), name), list(values), [((size,), local, None)])
+
+    def seconds(self, calls: Sequence[Loaded]) -> float:
+        if not calls:
+            return 0
+        start_s = time.perf_counter()
+        wait_for(events := self._in_turn(partial(_enqueue, calls)))
+        self.waited_s += time.perf_counter() - start_s
+        self.spent_s += (seconds := span_s(events))
+        return seconds
+
+    def warm(self, calls: Sequence[Loaded]) -> None:
+        """For a driver that compiles at a kernel's first launch, which must not hold up the user's."""
+        if self._device.compiles_late:
+            self._refill()
+            wait_for(_enqueue(calls, self._queue))
+            self._stale = self._written
+
+    def _refill(self) -> None:
+        fills = []
+        for number in self._stale:
+            bits = _BITS.get(dtype := self._dtypes[number]) or _BITS.get(dtype[:1]) or _FLOAT * 2
+            values = np.uint32(number * 0x3779B9).tobytes(), np.array(bits, np.uint32).tobytes()
+            fills.append(self._own("fill", self._blocks[number] * _BLOCK_WORDS, self.memory[number], *values))
+        self.seconds(fills)
+        self._stale = ()
+
+    def result(self, calls: Sequence[Loaded]) -> tuple[bytes, float]:
+        """A digest of all that they leave in memory, always from the same start, and their seconds."""
+        self._refill()
+        self._stale, seconds = self._written, self.seconds(calls)
+        self.seconds([self._own("digest", self._blocks[n], self.memory[n], sums) for n, sums in self._sums.items()])
+        parts = [np.empty(sums.size, np.uint8) for sums in self._sums.values()]
+        for part, sums in zip(parts, self._sums.values(), strict=True):
+            cl.enqueue_copy(self._queue, part, sums)
+        return cache.digest(b"".join(part.tobytes() for part in parts)), seconds
+
+
+def _enqueue(calls: Sequence[Loaded], queue: cl.CommandQueue) -> list[Event]:
+    events = []
+    for kernel, values, ranges in calls:
+        kernel.set_arguments(values)
+        events += [cl.enqueue_nd_range_kernel(queue, kernel.handle, *each) for each in ranges]
+    queue.flush()
+    return events

@@ -1,0 +1,91 @@
+"""Holds back launches that have often been followed at once by certain others, to run them all as one kernel.
+
+A held ticket is in the log like any other, only without events. Whatever needs it, or goes to its line and does not
+continue the sequence, releases it first. Callers hold the lock.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from runtime.devices.health import DEVICE_ERRORS
+from runtime.execute.launches import Shape
+from runtime.execute.tickets import Fused, Line, Step, Ticket
+from runtime.memory.buffers import Buffer
+from runtime.plan.variants import Pattern
+
+_AT_ONCE_S = 0.0005
+_PATIENCE_S = 0.1  # that holding may lose over what it has saved
+
+
+def pattern_of(buffers: Iterable[Iterable[object]]) -> Pattern:
+    numbers: dict[object, int] = {}
+    return tuple([numbers.setdefault(buffer, len(numbers)) for each in buffers for buffer in each])
+
+
+def expect(line: Line, shapes: Sequence[Shape], pattern: Pattern, fused: Fused) -> None:
+    step = line.openings.setdefault(shapes[0], Step())
+    for shape in shapes[1:]:
+        step = step.next.setdefault(shape, Step())
+    step.fused[pattern] = fused
+
+
+def step_for(line: Line, ticket: Ticket, failed: Callable[[], None]) -> Step | None:
+    """If the ticket may be held. If it does not continue what is held, that is released."""
+    bound = ticket.bound
+    if line.held:
+        step = line.steps[-1].next.get(bound.fusable)
+        if step and bound.flight.lane == line.held[0].bound.flight.lane:
+            return step
+        if not release(line, failed):
+            return None
+    return line.openings.get(bound.fusable)
+
+
+def hold(line: Line, ticket: Ticket, step: Step, failed: Callable[[], None]) -> None:
+    if not line.held:
+        line.held_s = time.perf_counter()
+    line.held.append(ticket)
+    line.steps.append(step)
+    if not step.next:
+        release(line, failed)
+
+
+def release(line: Line, failed: Callable[[], None]) -> bool:
+    """As many as a fused kernel is known for run as that, and the rest as they are. Returns whether all went well."""
+    held, steps, line.held, line.steps = line.held, line.steps, [], []
+    now_s, ticket = time.perf_counter(), held[0]
+    count, saved_s = _launch_fused(held, steps, now_s)
+    try:
+        for ticket in held[count:]:
+            ticket.bound.flight.run_held(ticket, now_s)
+        ticket.bound.flight.flush()
+    except DEVICE_ERRORS as error:
+        ticket.fault = error
+        failed()
+        return False
+    # A program that works on the host between these launches has lost its overlap, unless the device had other work.
+    late_s = now_s - line.held_s - _AT_ONCE_S - (len(line.open) - len(held) - 1) * line.each_s
+    steps[0].balance_s = min(_PATIENCE_S, steps[0].balance_s + saved_s - max(0, late_s))
+    if steps[0].balance_s < -_PATIENCE_S:
+        line.openings.pop(held[0].bound.fusable, None)
+    return True
+
+
+def _launch_fused(held: list[Ticket], steps: list[Step], now_s: float) -> tuple[int, float]:
+    """Returns how many, and what that should save."""
+    for count in range(len(held), 1, -1):
+        if known := steps[count - 1].fused:
+            tickets = held[:count]
+            buffers = [ticket.bound.buffers for ticket in tickets]
+            if (fused := known.get(pattern := pattern_of(buffers))) and not _overlap(buffers):
+                try:
+                    fused.kernel.launch([ticket.bound.flight for ticket in tickets], tickets, now_s)
+                except DEVICE_ERRORS:  # the launches themselves will tell whether it is the device
+                    del known[pattern]
+                    return len(tickets) * bool(tickets[0].events), 0
+                return count, fused.saved_s
+    return 0, 0
+
+
+def _overlap(buffers: Iterable[Iterable[Buffer]]) -> bool:
+    return any([buffer.overlaps for each in buffers for buffer in each])  # noqa: C419 - it is quicker

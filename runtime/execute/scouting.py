@@ -1,0 +1,67 @@
+"""Finds, in a glance at the launches that a device has queued, those that could run as one kernel."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from runtime.devices.flight import Tokens
+from runtime.execute.launches import Shape
+from runtime.execute.tickets import Line
+from runtime.plan.fusing import can_fuse, hindrance
+
+MOST_FUSED = 24
+_MOST_ARGUMENT_BYTES = 1024  # that every device takes
+_GLANCE = 128  # launches
+
+
+class Seen(NamedTuple):
+    id: int
+    shape: Shape
+    tokens: Tokens
+    buffers: tuple[int, ...]  # their identities
+    fusable: bool
+    fused: bool
+
+
+def glance(line: Line) -> list[Seen]:
+    """With the lock. The program has waited for none of them."""
+    return [
+        Seen(each.id, form.shape, each.tokens, tuple(map(id, bound.buffers)), bool(bound.fusable), bool(each.share))
+        for each in line.open[:_GLANCE]
+        if (form := (bound := each.bound).form) and not form.shape.reference
+    ]
+
+
+def stretches(seen: Sequence[Seen]) -> Iterator[tuple[list[Seen], list[Seen]]]:
+    """All of them, cut where the next cannot be fused. Each comes with what one kernel should stand for."""
+    run, kinds, nbytes = list[Seen](), dict[object, Seen](), 0
+    for each in seen:
+        own_bytes = sum([max(8, param.type.size * (param.kind == "value")) for param in each.shape.params])
+        full = len(run) == MOST_FUSED or nbytes + own_bytes > _MOST_ARGUMENT_BYTES
+        if run and (full or each.id != run[-1].id + 1 or any(why_apart(earlier, each) for earlier in kinds.values())):
+            yield run, _whole_rounds(run)
+            run, kinds, nbytes = [], {}, 0
+        run.append(each)
+        kinds[each.shape, each.buffers], nbytes = each, nbytes + own_bytes
+    if run:
+        yield run, _whole_rounds(run)
+
+
+def why_apart(earlier: Seen, later: Seen) -> str:
+    for each in (earlier, later):
+        if not can_fuse(layout := each.shape.layout):
+            return f"{each.shape.name}: {layout.tied or 'its arguments overlap in part'}"
+        if not each.fusable or each.shape.tuning.is_asked:
+            return f"{each.shape.name} copies data, is split, or has a setting of its own"
+    shared = [(a, b) for a, one in enumerate(earlier.buffers) for b, other in enumerate(later.buffers) if one == other]
+    return hindrance(earlier.shape.layout, later.shape.layout, tuple(shared))
+
+
+def _whole_rounds(run: list[Seen]) -> list[Seen]:
+    """A glance catches a loop anywhere. So that few kernels serve it, they start alike and have 2, 4 or 8 rounds."""
+    kinds = [(each.shape, each.buffers) for each in run]
+    period = next((each for each in range(1, len(run) // 2 + 1) if kinds[each:] == kinds[:-each]), None)
+    if not period:
+        return run
+    names = [each.shape.name for each in run[:period]]
+    first = min(range(period), key=lambda start: names[start:] + names[:start])
+    return run[first : first + period] * (1 << (len(run) // period).bit_length() - 1)

@@ -1,0 +1,105 @@
+"""Settings under which a rewritten kernel runs in place of one launch's, or of several in a row."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runtime.plan.calls import Setting, Traits, is_grouped, rewritten_range
+from runtime.plan.layout import Layout
+from runtime.rewrite.recipe import UNJAMMED, Recipe, Stage, Triple, rewritten
+
+Pattern = tuple[int, ...]  # for each slot of each launch in turn, a number that is the same for the same buffer
+
+
+class Launches(NamedTuple):
+    """That follow each other on one device."""
+
+    layouts: tuple[Layout, ...]
+    pattern: Pattern
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Launches":
+        return cls((layout,), tuple(range(len(layout.storages))))
+
+    @property
+    def memories(self) -> list[Pattern]:
+        """For each launch, by storage."""
+        numbers = iter(self.pattern)
+        return [tuple([next(numbers) for _ in layout.storages]) for layout in self.layouts]
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Of the grid that holds them all."""
+        return tuple([max(each) for each in zip(*(layout.grid.size for layout in self.layouts), strict=True)])
+
+    def range(self, setting: Setting, traits: Traits) -> tuple[tuple[int, ...], tuple[int, ...] | None, None]:
+        largest = max(self.layouts, key=lambda layout: math.prod(layout.grid.size))
+        return rewritten_range(largest, tuple([(0, size) for size in self.size]), setting, traits)
+
+
+class Variant(NamedTuple):
+    setting: Setting | None
+    obstacle: str = ""  # why there is none
+
+
+def _triple(values: Sequence[int], filler: int) -> Triple:
+    x, y, z = (*values, filler, filler)[:3]
+    return x, y, z
+
+
+def obstacle(layout: Layout) -> str:
+    """Why the launch's kernel must run as it is, as far as that can be told without the parser."""
+    if layout.whole_reason:
+        return layout.whole_reason
+    if is_grouped(layout) and (layout.grid.uneven or not layout.grid.local):
+        return "its result may depend on the local size, and that is not the same for all work-groups or devices"
+    return ""
+
+
+def variant(launches: Launches, device: str, traits: Traits, wish: Setting) -> Variant:
+    """The setting with its text. Several launches must have been proven fit to be fused."""
+    first = launches.layouts[0]
+    if why := next(filter(None, map(obstacle, launches.layouts)), ""):
+        return Variant(None, why)
+    if device not in first.edits.readings:
+        return Variant(None, "the device cannot run it")
+    if is_grouped(first) and any(map(int.__mod__, _triple(first.grid.local or (), 1), wish.jam)):
+        return Variant(None, "the factor does not divide its local size")
+    pairs = zip(launches.layouts, launches.memories, strict=True)
+    stages = tuple([_stage(layout, memories, device, wish.exact) for layout, memories in pairs])
+    covered = _triple([*map(int.__mul__, launches.range(wish, traits)[0], wish.jam)], 1) if stages[1:] else None
+    made = rewritten(Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered))
+    return Variant(wish._replace(text=made.text) if made.text else None, made.obstacle)
+
+
+def _stage(layout: Layout, memories: Pattern, device: str, exact: bool) -> Stage:
+    summary, grid, bindings = layout.summary, layout.grid, layout.bindings
+    numbers = [memories[bindings[i].storage] if i in bindings else None for i in range(len(summary.params))]
+    constants = [
+        (index, int.from_bytes(value, "little", signed=summary.params[index].type.dtype[0] == "i"))
+        for index, value in layout.scalars.items()
+        if summary.params[index].type.integer
+    ]
+    return Stage(
+        layout.edits.readings[device],
+        summary.name,
+        tuple(numbers),
+        tuple(sorted(summary.written)),
+        _triple(grid.local or (), 1) if is_grouped(layout) else None,
+        *((_triple(grid.size, 1), _triple(grid.offset, 0), tuple(constants)) if exact else ()),
+    )
+
+
+def coarsened(layout: Layout, device: str, traits: Traits, local: tuple[int, ...] | None, factor: int) -> Variant:
+    """As a user or a tuning result asks. One build serves every size."""
+    if factor == 1:
+        return Variant(Setting(local))
+    if layout.tied:
+        return Variant(None, layout.tied)
+    jam = [factor if dim == coarsened_dimension(layout.grid.size) else 1 for dim in range(len(UNJAMMED))]
+    return variant(Launches.of(layout), device, traits, Setting(local, _triple(jam, 1)))
+
+
+def coarsened_dimension(size: Sequence[int]) -> int:
+    """The last, which keeps rows together and lets neighbouring rows share what they both load."""
+    return max([dim for dim, each in enumerate(size) if each > 1], default=0)

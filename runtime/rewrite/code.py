@@ -1,0 +1,201 @@
+"""A kernel and its helpers with the user's macros expanded, so that each node of their trees is a stretch of text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from runtime.access import libclang
+from runtime.access.cached import Reading
+from runtime.access.directives import NAME, code_only, directives
+from runtime.access.prelude import NUMBER_TYPES
+from runtime.access.reader import expanded, parsed
+from runtime.access.syntax import UNFOLLOWED, Function, Node, NotUnderstood, Tree, reached
+from runtime.access.transform import NotEditable, spliced
+
+Span = tuple[int, int]
+Edits = dict[Span, str]
+
+UNROLL = re.compile(r"__attribute__\(\(opencl_unroll_hint(?:\((\d+)\))?\)\)\s*")
+_UNROLL_BEFORE = re.compile(UNROLL.pattern + "$")
+_FLOATING_PRAGMA = re.compile(r"(OPENCL|STDC)\s+FP_|clang\s+fp|float_control")
+_ODD = re.compile(r"\b(_Pragma|__COUNTER__|__func__|__(PRETTY_)?FUNCTION__|_*asm_*|_*typeof_*|printf|__label__)\b")
+_STEPS = ("pre+", "pre-", "post+", "post-")
+
+
+class Unfit(Exception):
+    """The kernel cannot be rewritten that way. It holds the reason."""
+
+
+class Code:
+    """The `text` has the helpers, then the kernel. It follows the `context`, which has the source's other parts."""
+
+    def __init__(self, parser: libclang.Parser, context: str, text: str) -> None:
+        self.parser, self.context, self.text = parser, context, text
+        self._start = len(context.encode())
+        self._unit = parser.parse(context + text)
+        if error := libclang.first_error(self._unit):
+            raise Unfit(f"it does not parse once it is edited ({error})")
+        try:
+            self.kernel = Tree(context + text).function(libclang.functions(self._unit)[-1].cursor)
+        except NotUnderstood as problem:
+            raise Unfit(str(problem)) from None
+        *self.helpers, _ = reached(self.kernel)
+
+    def edited(self, edits: Edits) -> "Code":
+        return Code(self.parser, self.context, self.spliced((0, len(self.text)), edits))
+
+    def span(self, node: Node | Function) -> Span:
+        extent = node.cursor.extent
+        return extent.start.offset - self._start, extent.end.offset - self._start
+
+    def name_span(self, named: Node | Function) -> Span:
+        return (start := named.cursor.location.offset - self._start), start + len(named.cursor.spelling)
+
+    def statement_span(self, node: Node) -> Span:
+        """With a loop's wish to be unrolled, and with its semicolon."""
+        start, stop = self.span(node)
+        if hint := _UNROLL_BEFORE.search(self.text, max(0, start - 64), start):
+            start = hint.start()
+        is_open = self.text[stop - 1] not in ";}" or node.type.name != "void"
+        return start, self.text.index(";", stop) + 1 if is_open else stop
+
+    def spliced(self, span: Span, edits: Edits | None = None) -> str:
+        """The edits lie within the span, and apart."""
+        first, end = span
+        own = [(start - first, stop - first, new) for (start, stop), new in (edits or {}).items()]
+        if any(start < 0 or stop > end - first for start, stop, _ in own):
+            raise NotEditable
+        return spliced(self.text[first:end].encode(), own)
+
+    def of(self, node: Node) -> str:
+        return self.spliced(self.span(node))
+
+    def calls(self) -> Iterator[Node]:
+        """Of built-in functions, in the helpers too."""
+        return builtin_calls(self.kernel.body)
+
+
+def builtin_calls(node: Node) -> Iterator[Node]:
+    for each in node.walk():
+        if each.kind == "call":
+            yield from builtin_calls(each.function.body) if each.function else [each]
+
+
+def target(node: Node) -> Node | None:
+    """What the node assigns to, if anything."""
+    assigns = node.kind == "update" or (node.kind in ("binary", "unary") and node.op in ("=", *_STEPS))
+    return node.children[0] if assigns else None
+
+
+def assigned(nodes: Iterable[Node]) -> set[int]:
+    """The private variables that are declared or assigned to by name."""
+    roots = {
+        each.number if each.kind == "declare" else place.root() if (place := target(each)) else None
+        for node in nodes
+        for each in node.walk()
+    }
+    return {root for root in roots if root is not None and root != UNFOLLOWED}
+
+
+def pointed_at(body: Node) -> set[int]:
+    """The private variables that are arrays, hold some, or have their address taken."""
+    roots = set()
+    for node in body.walk():
+        if node.type.kind == "array":
+            roots.add(node.number if node.kind == "declare" else node.root())
+        elif (node.kind, node.op) == ("unary", "&"):
+            roots.add(node.children[0].root())
+    return {root for root in roots if root is not None and root != UNFOLLOWED}
+
+
+def stores(node: Node) -> bool:
+    """Whether it may change anything but the variables that it names."""
+    for each in node.walk():
+        if (place := target(each)) and place.root() in (None, UNFOLLOWED):
+            return True
+        if each.kind == "call" and (stores(each.function.body) if each.function else _is_given_memory(each)):
+            return True
+    return False
+
+
+def _is_given_memory(call: Node) -> bool:
+    return not call.op.startswith("vload") and any(each.type.kind in ("pointer", "array") for each in call.children)
+
+
+def loads(node: Node) -> bool:
+    """Whether this very node reads or names memory."""
+    return node.kind == "index" or (node.kind, node.op) == ("unary", "*") or node.op.startswith("vload")
+
+
+def uncast(node: Node) -> Node:
+    """Without the conversions that the compiler has put in."""
+    while node.kind == "cast" and node.cursor.kind.name == "UNEXPOSED_EXPR":
+        node = node.children[0]
+    return node
+
+
+def clauses(loop: Node) -> list[Node | None]:
+    """The start, test and step of a `for` or `while` loop."""
+    return [None if each.cursor is loop.cursor else each for each in loop.children[:3]]
+
+
+def floating_pragmas(text: str) -> list[int]:
+    return [each.start for each in directives(code_only(text)) if _FLOATING_PRAGMA.match(each.rest)]
+
+
+@lru_cache(maxsize=32)
+def without_macros(reading: Reading, name: str) -> Code:
+    """Of a kernel that is understood. The context's functions, if any are left, get other names."""
+    source, (text, _, macros) = parsed(*reading), reading
+    functions, encoded = reached(source.tree.function(source.kernels[name])), text.encode()
+    spans = [(each.cursor.extent.start.offset, each.cursor.extent.end.offset) for each in functions]
+    spans = [(len(encoded[:start].decode()), len(encoded[:stop].decode())) for start, stop in spans]
+    first = len(encoded[: source.functions[0].offsets[1]].decode())
+    if any(start > first for start in floating_pragmas(text)):
+        raise Unfit("its pragmas for floating point do not all come first")
+    own = "\n".join(expanded(reading, _without_pragmas(source.code), spans))
+    if odd := _ODD.search(own) or re.search(r"\b_Pragma\b", source.code):
+        raise Unfit(f"it has {odd[0]}")
+    if not own.isascii() or any(re.search(r"#\s*undef\b", source.code[start:stop]) for start, stop in spans):
+        raise Unfit("its macros cannot be expanded")
+    defined = {
+        found[0] for each in directives(source.code) if each.name == "define" and (found := NAME.match(each.rest))
+    }
+    names = sorted({each.name for each in source.functions})
+    context = "".join(f"#define {each} tandem_plain_{each}\n" for each in names) + source.editor.without_functions()
+    context += "".join(f"\n#undef {each}" for each in sorted({*names, *defined} - {name for name, _ in macros})) + "\n"
+    code = Code(source.parser._replace(prelude=source.parser.prelude + _reinterpretations(own)), context, own)
+    # Expanding can join two tokens, and a macro that is defined within a function reaches back to its start.
+    if [_outline(each.body) for each in functions] != [_outline(each.body) for each in (*code.helpers, code.kernel)]:
+        raise Unfit("its macros cannot be expanded")
+    return code
+
+
+def _without_pragmas(code: str) -> list[tuple[int, int, str]]:
+    """A macro's argument can hold none. A wish to unroll becomes an attribute."""
+    edits = []
+    for each in directives(code):
+        if each.name == "pragma":
+            unroll = re.fullmatch(r"unroll\s*(?:\(?\s*([1-9]\d*)\s*\)?)?", each.rest)
+            hint = unroll and f"__attribute__((opencl_unroll_hint{f'({unroll[1]})' if unroll[1] else ''}))"
+            edits.append((each.start, each.stop, hint or ""))
+    return edits
+
+
+def _reinterpretations(text: str) -> str:
+    """Functions in place of the prelude's macros, whose arguments would have no place of their own in the text."""
+    return "".join(
+        f"#undef as_{name}\n"
+        + "".join(f"{name} __attribute__((overloadable)) as_{name}({each});\n" for each in NUMBER_TYPES)
+        for name in sorted(set(re.findall(r"\bas_(\w+)", text)) & set(NUMBER_TYPES))
+    )
+
+
+def _outline(body: Node) -> list[object]:
+    """Its operators and constants, but for the way in which the prelude spells a reinterpretation."""
+    ignored = {("binary", ","), ("unary", "+")}
+    return [
+        (node.kind, node.op, node.number if node.kind == "constant" else None)
+        for node in body.walk()
+        if node.kind != "cast" and (node.kind, node.op) not in ignored and not re.match("(tandem_)?as_", node.op)
+    ]

@@ -1,0 +1,54 @@
+"""What a rewritten kernel is to be made of. Asking for one that is on the disk does not load the parser."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from runtime.access.cached import Reading, answer
+
+Triple = tuple[int, int, int]
+
+UNJAMMED: Triple = (1, 1, 1)
+MEMORY = -1  # among the parameters that steer a kernel: the contents of any buffer
+
+
+class Stage(Struct, frozen=True):
+    """One launch of one of the user's kernels."""
+
+    reading: Reading
+    name: str
+    memories: tuple[int | None, ...]  # by parameter. Buffers with different numbers do not overlap.
+    written: tuple[int, ...]  # parameters
+    group: Triple | None = None  # its local size, if it can tell
+    # If the kernel is for one launch alone:
+    size: Triple | None = None
+    offset: Triple | None = None
+    constants: tuple[tuple[int, int], ...] = ()  # by parameter
+
+
+class Recipe(Struct, frozen=True):
+    """The kernel has the first stage's name, and the parameters of all stages in turn.
+
+    With one stage it can run any chunk, and so has the leading parameters of `launch_arguments` too.
+    """
+
+    stages: tuple[Stage, ...]
+    dimensions: int
+    jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
+    strided: bool = False  # along the first dimension they are a work-group's width apart, not neighbours
+    covered: Triple | None = None  # with several stages: the work-items that its one NDRange stands for
+
+
+class Rewritten(Struct, frozen=True):
+    text: str
+    obstacle: str = ""  # why there is no text
+
+
+@lru_cache(maxsize=256)
+def rewritten(recipe: Recipe) -> Rewritten:
+    return answer("rewrite.assemble", "assemble", Rewritten, "", recipe)
+
+
+def steering(reading: Reading, name: str) -> list[int]:
+    """The value parameters, and MEMORY, that a kernel's safety may depend on, leaving aside its global accesses."""
+    return answer("rewrite.steering", "steering", list[int], *reading, name)

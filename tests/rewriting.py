@@ -1,0 +1,32 @@
+"""Has a Runtime rewrite kernels at once, and keep every variant that gives the right bits, however slow."""
+
+import time
+
+import pytest
+
+from runtime.execute import rewriter
+from runtime.tune import rewriting
+
+
+@pytest.fixture
+def eager(monkeypatch, tmp_path):
+    monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(rewriter, "_WORTH_REWRITING_S", 0)
+    monkeypatch.setattr(rewriter, "_LEAST_HEAT", 0)
+    for name, value in {"MARGIN": -1, "_CLEARLY": 0, "_MOST_TRIALS": 1}.items():
+        monkeypatch.setattr(rewriting, name, value)
+
+
+def settle(rt, launches):
+    """They are made several times over. Returns how many."""
+    own = rt.session.rewriter
+    own.hurry()
+    for turn in range(1, 10_000):
+        launches()
+        rt.session.locked(own.look, 0.1)
+        rt.wait()
+        while own.is_working:
+            time.sleep(0.002)
+        if turn > 7 and own.is_settled:
+            return turn
+    raise AssertionError("it does not settle")
