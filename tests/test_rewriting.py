@@ -46,6 +46,12 @@ BODIES = {
         put(c, i * n + j, sum);""",
     "a late return": "c[I * n + J] = 1; for (int k = 0; k < n; k++) { if (k > J) return; c[I * n + J] += b[k]; }",
     "breaks": "int s = 0; for (int k = 0; k < n; k++) { if (k == I) continue; if (k > J) break; s += a[k]; } c[I * n + J] = s;",
+    "loops of many lengths": """
+        int k, s = 0;
+        for (k = J; k < n; k += 5) { int t = 1; for (int m = 0; m < 3; m++) t += b[m * n + k]; s += t; }
+        for (int m = 0, twice = 0; m < I; m++, twice += 2) c[I * n + J] += twice;
+        while (k < n + I) s += a[k++];
+        c[I * n + J] += s + k;""",
     "moving pointers": "a += I * n; c += I * n + J; while (n--) *c += *a++ * (int)sizeof(*a);",
     "private memory": """
         int own[4] = {0}, j = J, *p = &j; Pair pair = {2, {1, 2}}; *p += 1;
@@ -287,6 +293,26 @@ def test_a_bad_variant_costs_only_time(eager, monkeypatch, flaw):
         (fusion,) = [each for each in rt.rewrites if each.kernels == ("add", "add")]
         why = {"does not build": "error: no", "other bits": "other bits", "too large": "device's memory"}[flaw]
         assert why in fusion.description and not fusion.source and chain.is_right() and not rt.retired
+
+
+def test_a_kernel_that_has_counted_on_a_steady_index_or_size_is_left_when_that_changes(eager, invariants):
+    source = (
+        "__kernel void k(__global int *x, __global int *t, int step, int gap) { x[get_global_id(0)] += t[step * gap]; }"
+    )
+    with Runtime() as rt:
+        kernel, x, table = rt.kernel(source, "k"), rt.zeros(64, np.int32), rt.array(np.arange(999, dtype=np.int32))
+        wanted = np.zeros(64)
+
+        def launches(size=64, gap=2):
+            for step in range(12):
+                kernel((size,), None, x, table, step, gap)
+                wanted[:size] += step * gap
+
+        settle(rt, launches)
+        assert any(each.kernels[1:] and each.source for each in rt.rewrites)
+        for changes in ({}, {"gap": 3}, {}, {"size": 40}, {}):
+            launches(**changes)
+            assert (x.numpy() == wanted).all()
 
 
 def test_a_kernel_whose_indices_are_data_is_left_alone(eager):

@@ -20,7 +20,7 @@ _MANY = 1 << 62  # more iterations than any loop can run
 Scalars = Mapping[int, bytes | Bounds]  # by parameter: its value, or all the values of an integer
 
 
-def _limits(dtype: str) -> Bounds:
+def limits_of(dtype: str) -> Bounds:
     bits = 8 * int(dtype[1])
     return (0, (1 << bits) - 1) if dtype[0] == "u" else (-(1 << bits - 1), (1 << bits - 1) - 1)
 
@@ -96,7 +96,7 @@ class Evaluator:
         if op == "select":
             return self._select(*args)
         if op in ("unknown", "loop"):
-            low, high = term.data or _limits(term.dtype)
+            low, high = term.data or limits_of(term.dtype)
             return self.domain.variable(low, high, opaque=True)
         return self._arithmetic(term, self.value(args[0]), self.value(args[-1]))
 
@@ -113,7 +113,7 @@ class Evaluator:
         return self.domain.variable(low, high, opaque=True)
 
     def _wrapped(self, form: Form, dtype: str) -> Form:
-        low, high = _limits(dtype)
+        low, high = limits_of(dtype)
         size = high - low + 1
         form = self.domain.folded(form)
         least, most = self.domain.box(form)
@@ -175,7 +175,7 @@ class Evaluator:
                 a, b, b_low, b_high = b, a, a_low, a_high
             if (result := self._bitwise(op, a, b_low, b_high, bits)) is not None:
                 return result
-        return self._opaque(*_limits(term.dtype))
+        return self._opaque(*limits_of(term.dtype))
 
     def _bitwise(self, op: str, a: Form, low: int, high: int, bits: int) -> Form | None:
         """`a op b`, for some b from `low` to `high`."""
@@ -235,7 +235,7 @@ class Evaluator:
             return total
         dim = dimension.const
         if dimension.terms:
-            return self._opaque(*_limits(dtype))
+            return self._opaque(*limits_of(dtype))
         if dim >= len(local):
             return Form(int(function.endswith(("size", "groups"))))
         if function == "get_local_size" and self._short[dim] < local[dim]:

@@ -76,7 +76,7 @@ class Checker:
         partition: int | None,
         device: str | None,
         reference: bool = False,
-        wide: bool = False,
+        wide: frozenset[int] = frozenset(),
     ) -> Launch:
         """A `reference` launch relies on none of the analysis: whole buffers, the untouched source."""
         if partition is not None and not (isinstance(partition, Integral) and 0 <= partition <= 10):
@@ -126,7 +126,7 @@ class Checker:
         bindings: tuple[Binding, ...],
         alignments: tuple[int, ...],
         reference: bool,
-        wide: bool,
+        wide: frozenset[int],
     ) -> Shape:
         source, summary = self._kernel.source, self.summary.opaque("it is the reference") if reference else self.summary
         sizes = {index: arg.size if isinstance(arg, LocalMemory) else 0 for index, arg in enumerate(constants)}

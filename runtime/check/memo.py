@@ -77,7 +77,7 @@ class Memo:
         self._note_new_shape(given, kind, launch)
         return launch, True
 
-    def _checked(self, given: Given, wide: bool = False) -> Launch:
+    def _checked(self, given: Given, wide: frozenset[int] = frozenset()) -> Launch:
         arguments = given.size, given.local, given.args, given.offset, given.partition, given.device
         return admit(self._checker.check(*arguments, wide=wide), self._session)
 
@@ -108,23 +108,20 @@ class Memo:
         if not (sweep := self.sweeps.get(key := (kind, _scale(shape.layout.grid)))):
             sweep = self.sweeps[key] = Sweep(self._checker.summary, self.indices, shape.layout.sizes)
         sweep.analysed += 1
-        if sweep.analysed > _FEW_SHAPES and not sweep.form and not shape.layout.grid.uneven:
+        sweep.note(shape.layout.grid, given.tokens)
+        if sweep.analysed > _FEW_SHAPES and sweep.changing and not sweep.form and not shape.layout.grid.uneven:
             nbytes = sum(shape.layout.storage_bytes.values())
             brief = min(shape.timing.seconds(device.id, 1, False) for device in devices) < SHORT_S
             if brief and all(fits_easily(nbytes, device) for device in devices):
-                sweep.form = self._checked(given, wide=True).form
+                sweep.form = self._checked(given, wide=sweep.changing).form
                 self._sweep_of[sweep.form] = sweep, key[1]
 
     def _swept(self, given: Given, kind: Hashable) -> Launch | None:
         grid, scale = self._grid(given.size, given.local, given.offset)
         sweep = self.sweeps.get((kind, scale))
-        if (
-            sweep
-            and sweep.form
-            and self._is_worth_whole_arrays(sweep.form, given)
-            and sweep.is_clear(grid, given.tokens)
-        ):
-            return Launch(sweep.form, given.tokens, given.args, grid)
+        form = sweep and sweep.form
+        if sweep and form and self._is_worth_whole_arrays(form, given) and sweep.is_clear(grid, given.tokens):
+            return Launch(form, given.tokens, given.args, grid) if sweep.form is form else None
         return None
 
     def _is_worth_whole_arrays(self, form: Form, given: Given) -> bool:
@@ -142,7 +139,7 @@ class Memo:
         """The call's grid, if a wide form holds for it."""
         if found := self._sweep_of.get(form):
             grid, scale = self._grid(size, local, offset)
-            if scale == found[1] and found[0].is_clear(grid, tokens):
+            if scale == found[1] and found[0].is_clear(grid, tokens) and found[0].form is form:
                 return grid
         return None
 

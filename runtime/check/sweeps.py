@@ -15,6 +15,7 @@ from runtime.access.summary import Summary
 from runtime.check.scalars import FORMATS
 from runtime.devices.flight import Tokens
 from runtime.execute.launches import Form
+from runtime.plan.layout import GRID
 
 _FIRST_REACH, _GROWTH = 64, 4  # steps that a check looks ahead
 _MOST_RANGES, _REST = 32, 8
@@ -47,6 +48,17 @@ class Sweep:
         self._last: _Cleared | None = None  # the latest launch that was in none of them
         self.analysed = 0  # launches
         self.form: Form | None = None  # the wide one
+        self._first: dict[int, object] = {}
+        self.changing: frozenset[int] = frozenset()  # the indices that have, and GRID
+
+    def note(self, grid: Grid, tokens: Tokens) -> bool:
+        """Returns whether something has changed for the first time. A wide form may count on the rest."""
+        own = {GRID: grid} | {index: tokens[index] for index in self._indices}
+        self._first = self._first or own
+        if new := {key for key, value in own.items() if value != self._first[key]} - self.changing:
+            self.form = None
+            self.changing |= new
+        return bool(new)
 
     def is_clear(self, grid: Grid, tokens: Tokens) -> bool:
         """Whether all accesses that follow no data are within bounds. False means only that this was not shown."""
@@ -65,6 +77,8 @@ class Sweep:
 
     def _clear_more(self, grid: Grid, tokens: Tokens) -> bool:
         """Check, all together, the launches from those so far to this one, and on as far again as has worked before."""
+        if self.note(grid, tokens):
+            return False
         values = [read(tokens[index])[0] for index, read in self._readers]
         own = _Cleared(tuple(zip(grid.size, grid.size, strict=True)), tuple(zip(values, values, strict=True)), grid[1:])
         last, self._last, self._rest = self._last, own, self._rest - 1

@@ -261,7 +261,7 @@ class Flight:
             kernel.set_arguments(self._values)
         if self._lane.current is not self._queue:
             self._lane.switch_to(self._queue)
-        if ticket.grid:
+        if ticket.grid and not self._call.rewritten:
             calls = [(self._queue, kernel.handle, *nd_range(ticket.grid))]
         try:
             # Python looks for signals neither between these calls, nor between them and the keeping of their events.

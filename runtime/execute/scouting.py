@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runtime.devices.flight import Tokens
 from runtime.execute.launches import Shape
 from runtime.execute.tickets import Line
-from runtime.plan.fusing import can_fuse, hindrance
+from runtime.plan.fusing import hindrance, why_alone
 
 MOST_FUSED = 24
 _MOST_ARGUMENT_BYTES = 1024  # that every device takes
@@ -48,8 +48,8 @@ def stretches(seen: Sequence[Seen]) -> Iterator[tuple[list[Seen], list[Seen]]]:
 
 def why_apart(earlier: Seen, later: Seen) -> str:
     for each in (earlier, later):
-        if not can_fuse(layout := each.shape.layout):
-            return f"{each.shape.name}: {layout.tied or 'its arguments overlap in part'}"
+        if why := why_alone(each.shape.layout):
+            return f"{each.shape.name}: {why}"
         if not each.fusable or each.shape.tuning.is_asked:
             return f"{each.shape.name} copies data, is split, or has a setting of its own"
     shared = [(a, b) for a, one in enumerate(earlier.buffers) for b, other in enumerate(later.buffers) if one == other]

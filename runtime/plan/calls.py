@@ -47,6 +47,7 @@ class KernelCall(NamedTuple):
     leading: list[bytes]  # arguments before the kernel's own
     ranges: list[NdRange]
     regrouped: bool  # its local size is a tuned one, which it can do without
+    rewritten: bool  # for one grid
 
 
 def coarsening(given: object) -> dict[str, int]:
@@ -77,7 +78,7 @@ def plan_call(layout: Layout, chunk: Chunk, bases: list[int] | None, setting: Se
         bases = [0 for param in layout.summary.params if param.kind == "global"]
     leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, bool(setting.text))
     text = setting.text or (layout.source.text if bases is None else layout.edits.chunk_source)
-    return KernelCall(text, leading, nd_ranges(layout, chunk, setting, traits), bool(setting.local))
+    return KernelCall(text, leading, nd_ranges(layout, chunk, setting, traits), bool(setting.local), bool(setting.text))
 
 
 def nd_range(grid: Grid) -> NdRange:

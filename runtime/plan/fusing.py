@@ -7,17 +7,19 @@ from itertools import product
 
 from runtime.access.footprint import Strided
 from runtime.plan.layout import Layout
+from runtime.plan.variants import obstacle
 
 _MOST_PAIRS = 10_000
 
 
-def can_fuse(layout: Layout) -> bool:
-    return not (layout.tied or any(binding.offset for binding in layout.bindings.values()))
+def why_alone(layout: Layout) -> str:
+    overlaps = any(binding.offset for binding in layout.bindings.values())
+    return obstacle(layout) or layout.summary.tied or "its arguments overlap in part" * overlaps
 
 
 @lru_cache(maxsize=4096)
 def hindrance(earlier: Layout, later: Layout, shared: tuple[tuple[int, int], ...]) -> str:
-    """`shared` pairs the storages of the two that are the same memory. Each `can_fuse`."""
+    """`shared` pairs the storages of the two that are the same memory. Neither must run alone."""
     if earlier.grid.offset != later.grid.offset:
         return "their grids have other dimensions or offsets"
     if earlier.source.options != later.source.options:
@@ -33,7 +35,7 @@ def hindrance(earlier: Layout, later: Layout, shared: tuple[tuple[int, int], ...
             params = [layout.summary.params[param] for layout, param in uses]
             if len({(param.kind, param.type) for param in params}) > 1:
                 return f"they see {params[-1].name} as different types"
-            if not _is_private([each for layout, param in uses for each in layout.footprint.strided(param)]):
+            if not _is_private([each for layout, param in uses for each in layout.any_footprint.strided(param)]):
                 return f"a work-item may touch what another has touched of {params[-1].name}"
     return ""
 

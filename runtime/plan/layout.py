@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from runtime.access.boxes import Box, Region, apart, contains, cover, hull, span, total_bytes, union
 from runtime.access.cached import Edits
+from runtime.access.evaluate import limits_of
 from runtime.access.footprint import Footprint, Touch
 from runtime.access.grid import Chunk, Grid, narrowed
 from runtime.access.source import Source
 from runtime.access.summary import Access, Summary
 from runtime.plan.validity import Ranges, merged, shared, spanned, without
+
+GRID = -1  # among the parameters that change
 
 _FINE_ENOUGH = 8  # a dimension with fewer cuts than this cannot follow a partition class
 _HEAVY = 10_000  # operations of a work-item
@@ -66,11 +69,11 @@ class Layout:
         scalars: Mapping[int, bytes],
         sizes: Mapping[int, int],
         bindings: tuple[Binding, ...],
-        wide: bool = False,
+        wide: frozenset[int] = frozenset(),
     ) -> None:
         """`sizes` gives the bytes of every buffer, image and local argument, by parameter.
 
-        A `wide` layout stands for other sizes and indices too, so it claims its whole buffers.
+        A `wide` layout stands for other values of those parameters, or of the GRID, so it claims its whole buffers.
         """
         self.source, self.summary, self.edits, self.grid, self.sizes = source, summary, edits, grid, sizes
         self.wide, self.scalars = wide, scalars
@@ -95,6 +98,12 @@ class Layout:
         self.whole_reason = summary.whole_reason or ("its sizes or indices keep changing" if wide else self._obstacle())
         self.tied = summary.tied or self.whole_reason  # why its work-items may not be regrouped
         self.groups = 1 if self.whole_reason else self.cuts(grid.whole, self.dim)
+
+    @cached_property
+    def any_footprint(self) -> Footprint:
+        """For any values of the indices that change."""
+        limits = {index: limits_of(self.summary.params[index].type.dtype) for index in self.wide - {GRID}}
+        return Footprint(self.summary, self.grid, {**self.scalars, **limits}, self.sizes) if limits else self.footprint
 
     def cuts(self, chunk: Chunk, dim: int) -> int:
         """Into how many parts the chunk can be cut along a dimension."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runtime.plan.calls import Setting, Traits, is_grouped, rewritten_range
-from runtime.plan.layout import Layout
+from runtime.plan.layout import GRID, Layout
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Stage, Triple, rewritten
 
 Pattern = tuple[int, ...]  # for each slot of each launch in turn, a number that is the same for the same buffer
@@ -49,8 +49,10 @@ def _triple(values: Sequence[int], filler: int) -> Triple:
 
 def obstacle(layout: Layout) -> str:
     """Why the launch's kernel must run as it is, as far as that can be told without the parser."""
-    if layout.whole_reason:
-        return layout.whole_reason
+    if GRID in layout.wide:
+        return "its sizes keep changing"
+    if why := layout.summary.whole_reason if layout.wide else layout.whole_reason:
+        return why
     if is_grouped(layout) and (layout.grid.uneven or not layout.grid.local):
         return "its result may depend on the local size, and that is not the same for all work-groups or devices"
     return ""
@@ -78,7 +80,7 @@ def _stage(layout: Layout, memories: Pattern, device: str, exact: bool) -> Stage
     constants = [
         (index, int.from_bytes(value, "little", signed=summary.params[index].type.dtype[0] == "i"))
         for index, value in layout.scalars.items()
-        if summary.params[index].type.integer
+        if summary.params[index].type.integer and index not in layout.wide
     ]
     return Stage(
         layout.edits.readings[device],

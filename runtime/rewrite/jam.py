@@ -120,7 +120,7 @@ class Jam:
     def _loop(self, node: Node) -> list[str]:
         header = clauses(node)
         if any(self._dimensions(each) for each in header if each):
-            return []
+            return self._in_step(node, *header)
         self._has_stored |= stores(node)
         try:
             body = self._block(node.children[3], in_loop=True)
@@ -131,6 +131,25 @@ class Jam:
         hint = self._code.spliced((self._code.statement_span(node)[0], self._code.span(node)[0]))
         start, test, step = (self._expression(each, _FIRST).removesuffix(";") if each else "" for each in header)
         return [f"{hint}for ({start}; {test}; {step})", *body]
+
+    def _in_step(self, node: Node, start: Node | None, test: Node | None, step: Node | None) -> list[str]:
+        """A loop that lanes make more or fewer rounds of: together while all go on, and then each by itself."""
+        body = node.children[3]
+        if not test or assigned([test]) or stores(test) or jumps(body) or (step and stores(step)):
+            return []
+        lanes = self._replicas([node], self._dimensions(node))
+        for variable in assigned([start] if start else []):
+            self._varies[variable] = self._dimensions(node) | self._varies.get(variable, frozenset())
+        if start and start.kind == "block":
+            lines = self._statement(start, in_loop=True)
+        else:
+            lines = [f"{self._expression(start, lane)};" for lane in lanes] if start else []
+        tests = [f"({self._expression(test, lane)})" for lane in lanes]
+        steps = [self._expression(step, lane) for lane in lanes] if step else []
+        lines += [f"for (; {' && '.join(dict.fromkeys(tests))}; {', '.join(steps)})", *self._block(body, in_loop=True)]
+        for number, lane in enumerate(lanes):
+            lines.append(f"for (; {tests[number]}; {steps[number] if step else ''}) {self._text(body, lane, '')}")
+        return ["{", *lines, "}"]
 
     def _block(self, node: Node, in_loop: bool) -> list[str]:
         lines = self._statement(node, in_loop)
@@ -154,7 +173,9 @@ class Jam:
         if dimensions and any(map(synchronises, nodes)):
             raise Unfit("its work-items may reach a barrier in different ways")
         self._has_stored |= any(map(stores, nodes))
-        for variable in assigned(nodes) if dimensions else ():
+        # What is declared within a statement is each copy's own in any case.
+        inner = {each.number for node in nodes if _has_scope(node) for each in node.walk() if each.kind == "declare"}
+        for variable in assigned(nodes) - inner if dimensions else ():
             self._varies[variable] = dimensions | self._varies.get(variable, frozenset())
         return self._lanes(dimensions)
 
@@ -197,6 +218,10 @@ def declaration(code: Code, param: Node, name: str) -> str:
     if bound := re.match(r"\s*\[[^\]]*\]", after):
         name, after = f"(*{name})", after[bound.end() :]
     return re.sub(r"\b_*restrict_*\b", "", before) + name + after
+
+
+def _has_scope(statement: Node) -> bool:
+    return statement.kind in ("if", "for", "do", "switch") or statement.cursor.kind.name == "COMPOUND_STMT"
 
 
 def _is_plain_number(node: Node) -> bool:

@@ -74,5 +74,5 @@ def digest(setting: Setting | None) -> str:
 
 
 def _signature(kernels: Sequence[str], launches: Launches) -> str:
-    parts = [(each.grid, each.scalars, each.sizes, each.bindings) for each in launches.layouts]
+    parts = [(each.grid, each.scalars, sorted(each.wide), each.sizes, each.bindings) for each in launches.layouts]
     return cache.fingerprint(list(kernels), parts, launches.pattern)

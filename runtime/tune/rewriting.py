@@ -26,7 +26,7 @@ MEMORY_SHARE = 16  # made-up data may take one such part of the device's memory
 MARGIN = 0.08
 _MOST_TRIALS, _MOST_ROUNDS, _MOST_LANES = 8, 6, 64
 _CLEARLY, _HOPELESS = 1.3, 1.5
-_HEAVY = 500  # operations of a work-item
+_HEAVY = 200  # operations of a work-item
 _LANES_TO_FILL = 16  # neighbouring work-items that share a CPU's vectors
 _GPU_GROUPS: dict[int, list[tuple[int, ...]]] = {1: [(256,)], 2: [(32, 8), (64, 2)], 3: [(32, 4, 2)]}
 _MOVES: list[tuple[int, float]] = [(1, 2), (0, 2), (1, 0.5), (0, 0.5)]  # a dimension, and a change to its factor
@@ -146,7 +146,11 @@ class Search:
         for param in layout.values:
             kind = layout.summary.params[param].type
             packer = _FLOATS.get(kind.dtype) if kind.kind == "number" and param not in self._steering[index] else None
-            values[param] = packer.pack(1 / (1.1 + 0.01 * (index + 7 * param))) if packer else tokens[param]
+            values[param] = (
+                packer.pack(1 / (1.1 + 0.01 * (index + 7 * param)))
+                if packer
+                else layout.scalars.get(param, tokens[param])
+            )
         return values
 
     def _apart(self, runs: DryRuns, settings: Sequence[Setting]) -> list[Loaded]:
