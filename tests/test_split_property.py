@@ -102,7 +102,7 @@ def test_any_jamming_gives_the_same_whole_or_split(scattering, seed, invariants)
             continue
         for device in rt.hardware:
             factors = [[f for f in (1, 2, 3, 4) if not (shape.layout.tied and width % f)] for width in local]
-            wish = Setting(None, (*map(rng.choice, factors[:2]), 1, 1)[:3], exact=True)
+            wish = Setting(None, (*map(rng.choice, factors[:2]), 1, 1)[:3], True, rng.random() < 0.5)
             traits = device.traits._replace(lock_step=rng.random() < 0.5)
             setting, obstacle = variant(Launches.of(shape.layout), device.id, traits, wish)
             assert setting, f"{obstacle}\n{text}"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,17 +17,16 @@ from runtime.plan.calls import NdRange
 
 _BLOCK_WORDS = 512  # that one word of a digest stands for
 _GROUP = 64
-# A float gets 23 random bits in 0.25 to 1 and a double 52, so that a change in rounding shows. Integers are
-# random in one stretch and 0 in the next, so that both sides of a test of a flag are run.
+# A float gets 23 random bits in 0.25 to 1 and a double 52, so that a change in rounding shows.
 _KERNELS = f"""
 uint tandem_mix(uint x) {{
     x = (x ^ x >> 16) * 0x7feb352du;
     x = (x ^ x >> 15) * 0x846ca68bu;
     return x ^ x >> 16;
 }}
-__kernel void fill(__global uint *words, uint seed, uint4 bits) {{
+__kernel void fill(__global uint *words, uint seed, uint zeros, uint4 bits) {{
     size_t i = get_global_id(0);
-    uint noise = bits.w == 0 && i / 256 % 2 ? 0 : tandem_mix((uint)i + seed);
+    uint noise = bits.w == 0 && i / 256 % 2 < zeros ? 0 : tandem_mix((uint)i + seed);
     words[i] = i % 2 ? (noise & bits.z) + bits.w : (noise & bits.x) + bits.y;
 }}
 __kernel void digest(__global const uint *words, __global uint *sums) {{
@@ -39,6 +39,12 @@ _ALL, _FLOAT = (0xFFFFFFFF, 0), (0xFFFFFF, 0x3E800000)
 _BITS = {"f8": (*_ALL, 0x1FFFFF, 0x3FD00000), "f2": (0x3FF03FF, 0x38003800) * 2, "i": _ALL * 2, "u": _ALL * 2}
 
 Work = Callable[[cl.CommandQueue], list[Event]]
+
+
+class Zeros(IntEnum):
+    """Among the integers, in stretches. With half of them, both sides of a test of a flag are run."""
+
+    NONE, HALF, ALL = range(3)
 
 
 class Loaded(NamedTuple):
@@ -61,7 +67,7 @@ class DryRuns:
         self._blocks = [(nbytes // (4 * _BLOCK_WORDS * _GROUP) + 1) * _GROUP for nbytes, _ in memories]
         self.memory = [self._buffer(blocks * _BLOCK_WORDS) for blocks in self._blocks]
         self._sums = {number: self._buffer(self._blocks[number]) for number in written}
-        self._stale: Collection[int] = range(len(memories))
+        self._zeros: Zeros | None = None  # of the latest filling
         self._kernels: dict[tuple[str, str], LoadedKernel] = {}
         self._queue = cl.CommandQueue(self.context, self._resources.queues[0].pair[True].device)
         self.spent_s = self.waited_s = 0.0  # of the device's time; and in waiting for it, and for its other work
@@ -91,23 +97,22 @@ class DryRuns:
     def warm(self, calls: Sequence[Loaded]) -> None:
         """For a driver that compiles at a kernel's first launch, which must not hold up the user's."""
         if self._device.compiles_late:
-            self._refill()
+            self.refill()
             wait_for(_enqueue(calls, self._queue))
-            self._stale = self._written
 
-    def _refill(self) -> None:
+    def refill(self, zeros: Zeros = Zeros.HALF) -> None:
         fills = []
-        for number in self._stale:
+        for number in self._written if zeros is self._zeros else range(len(self.memory)):
             bits = _BITS.get(dtype := self._dtypes[number]) or _BITS.get(dtype[:1]) or _FLOAT * 2
-            values = np.uint32(number * 0x3779B9).tobytes(), np.array(bits, np.uint32).tobytes()
+            values = (np.array(each, np.uint32).tobytes() for each in (number * 0x3779B9, zeros, bits))
             fills.append(self._own("fill", self._blocks[number] * _BLOCK_WORDS, self.memory[number], *values))
         self.seconds(fills)
-        self._stale = ()
+        self._zeros = zeros
 
     def result(self, calls: Sequence[Loaded]) -> tuple[bytes, float]:
         """A digest of all that they leave in memory, always from the same start, and their seconds."""
-        self._refill()
-        self._stale, seconds = self._written, self.seconds(calls)
+        self.refill()
+        seconds = self.seconds(calls)
         self.seconds([self._own("digest", self._blocks[n], self.memory[n], sums) for n, sums in self._sums.items()])
         parts = [np.empty(sums.size, np.uint8) for sums in self._sums.values()]
         for part, sums in zip(parts, self._sums.values(), strict=True):

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 from runtime.access.grid import Chunk, Grid
 from runtime.access.transform import launch_arguments
 from runtime.errors import InputError
-from runtime.plan.layout import Layout
+from runtime.plan.layout import Layout, awkward
 from runtime.rewrite.recipe import UNJAMMED, Triple
 
 MOST_COARSENING = 64
 _LEAST_GROUP = 32
+_GPU_STEPS = (256,), (32, 8, 1)  # with one dimension, and with more
 
 NdRange: TypeAlias = tuple[tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]  # size, local, offset
 
@@ -23,7 +24,10 @@ class Setting(NamedTuple):
 
     local: tuple[int, ...] | None = None  # None: as the launch says
     jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
-    exact: bool = False  # the text holds the launch's sizes and indices
+    exact: bool = (
+        False  # the text holds the launch's sizes and indices; a chunk that it cannot run takes the plain kernel
+    )
+    bounded: bool = False  # and tells the compiler how far the ids go
     text: str = ""  # of the rewritten kernel, if it is one
 
 
@@ -74,6 +78,12 @@ def _needs_restoring(layout: Layout) -> bool:
 
 def plan_call(layout: Layout, chunk: Chunk, bases: list[int] | None, setting: Setting, traits: Traits) -> KernelCall:
     """`bases` are the layout's, for this chunk."""
+    if setting.exact:
+        cuts = zip(chunk, layout.grid.size, setting.jam, strict=False)
+        if not (any(bases or ()) or any(start % by or (stop % by and stop < size) for (start, stop), size, by in cuts)):
+            exact = exact_range(layout, layout.grid.size, chunk, setting, traits)
+            return KernelCall(setting.text, [], [exact], not is_grouped(layout), True)
+        setting = DEFAULT
     if bases is None and (setting.text or _needs_restoring(layout)):
         bases = [0 for param in layout.summary.params if param.kind == "global"]
     leading = [] if bases is None else launch_arguments(layout.grid, chunk, bases, bool(setting.text))
@@ -89,7 +99,7 @@ def nd_range(grid: Grid) -> NdRange:
 def nd_ranges(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) -> list[NdRange]:
     """The last is the largest."""
     if setting.text:
-        return [rewritten_range(layout, chunk, setting, traits)]
+        return [_coarse_range(layout, chunk, setting, traits)]
     grid, usual = layout.grid, layout.ranges(chunk, traits.largest_group, not traits.is_gpu)
     if local := setting.local and _fitted(layout, chunk, setting.local, not traits.is_gpu):
         usual = [(chunk, local)]
@@ -97,17 +107,32 @@ def nd_ranges(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) ->
     return [nd_range(Grid(size, local, offset)) for (offset, size), local in extents]
 
 
-def rewritten_range(
-    layout: Layout, chunk: Chunk, setting: Setting, traits: Traits
-) -> tuple[tuple[int, ...], tuple[int, ...] | None, None]:
-    """A rewritten kernel knows where its chunk starts, and skips the work-items that fill up its last groups."""
+def _coarse_range(layout: Layout, chunk: Chunk, setting: Setting, traits: Traits) -> NdRange:
+    """The kernel is told where its chunk starts, and skips the work-items that fill up its last groups."""
     sizes = [-((start - stop) // factor) for (start, stop), factor in zip(chunk, setting.jam, strict=False)]
-    if is_grouped(layout):
-        return tuple(sizes), tuple(map(int.__floordiv__, layout.grid.local or (), setting.jam)), None
     usual = setting.local or layout.ranges(chunk, traits.largest_group, not traits.is_gpu)[0][1]
     local = tuple(map(min, usual, sizes)) if usual else None
     steps = local or (_LEAST_GROUP if setting.jam[0] > 1 and sizes[0] > _LEAST_GROUP else 1, 1, 1)
     return tuple([size + -size % step for size, step in zip(sizes, steps, strict=False)]), local, None
+
+
+def exact_range(layout: Layout, size: tuple[int, ...], chunk: Chunk, setting: Setting, traits: Traits) -> NdRange:
+    """Of a chunk of a grid of that size, cut at multiples of the factors. The offset counts from the grid's own.
+
+    Only the grid's end is filled up, and on a CPU only if it must be: a test of the ids can halve the kernel's speed.
+    """
+    starts = [start // factor for (start, _), factor in zip(chunk, setting.jam, strict=False)]
+    stops = [-(-stop // factor) for (_, stop), factor in zip(chunk, setting.jam, strict=False)]
+    if is_grouped(layout):
+        local = tuple(map(int.__floordiv__, layout.grid.local or (), setting.jam))
+        return nd_range(Grid(tuple(map(int.__sub__, stops, starts)), local, tuple(starts)))
+    steps = _GPU_STEPS[len(size) > 1] if traits.is_gpu else (_LEAST_GROUP if awkward(stops[0]) else 1, 1, 1)
+    for dim, step in enumerate(steps[: len(size)]):
+        stops[dim] += -stops[dim] % step if chunk[dim][1] == size[dim] and stops[dim] > step else 0
+    sizes = tuple(map(int.__sub__, stops, starts))
+    usual = setting.local or layout.ranges(chunk, traits.largest_group, not traits.is_gpu)[0][1]
+    fitted = tuple(map(math.gcd, usual, sizes)) if usual else None
+    return nd_range(Grid(sizes, fitted if fitted and math.prod(fitted) >= _LEAST_GROUP else None, tuple(starts)))
 
 
 def _fitted(layout: Layout, chunk: Chunk, local: tuple[int, ...], steady: bool) -> tuple[int, ...] | None:

@@ -13,8 +13,7 @@ _MOST_PAIRS = 10_000
 
 
 def why_alone(layout: Layout) -> str:
-    overlaps = any(binding.offset for binding in layout.bindings.values())
-    return obstacle(layout) or layout.summary.tied or "its arguments overlap in part" * overlaps
+    return obstacle(layout) or layout.summary.tied
 
 
 @lru_cache(maxsize=4096)

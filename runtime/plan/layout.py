@@ -139,7 +139,7 @@ class Layout:
         if steady and chunk != self.grid.whole and (self.dim or (stop - start) % self.granule[0] == 0):
             whole = stop - start if self.dim else self.granule[0]
             return [(chunk, (_largest_divisor(whole, min(width, self.steady_width)), 1, 1)[: len(chunk)])]
-        if summary.sees_launch or not _awkward(stop - start):
+        if summary.sees_launch or not awkward(stop - start):
             return [(chunk, None)]
         cut = stop - (stop - start) % width
         tail = (narrowed(chunk, 0, cut, stop), (1,) if len(chunk) == 1 else None)
@@ -257,7 +257,7 @@ class Layout:
 
 
 @lru_cache(maxsize=256)
-def _awkward(size: int) -> bool:
+def awkward(size: int) -> bool:
     return size > 1024 and all(size % width for width in range(32, 257))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runtime.plan.calls import Setting, Traits, is_grouped, rewritten_range
+from runtime.plan.calls import NdRange, Setting, Traits, exact_range, is_grouped
 from runtime.plan.layout import GRID, Layout
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Stage, Triple, rewritten
 
@@ -32,9 +32,9 @@ class Launches(NamedTuple):
         """Of the grid that holds them all."""
         return tuple([max(each) for each in zip(*(layout.grid.size for layout in self.layouts), strict=True)])
 
-    def range(self, setting: Setting, traits: Traits) -> tuple[tuple[int, ...], tuple[int, ...] | None, None]:
+    def range(self, setting: Setting, traits: Traits) -> NdRange:
         largest = max(self.layouts, key=lambda layout: math.prod(layout.grid.size))
-        return rewritten_range(largest, tuple([(0, size) for size in self.size]), setting, traits)
+        return exact_range(largest, self.size, tuple([(0, size) for size in self.size]), setting, traits)
 
 
 class Variant(NamedTuple):
@@ -53,6 +53,8 @@ def obstacle(layout: Layout) -> str:
         return "its sizes keep changing"
     if why := layout.summary.whole_reason if layout.wide else layout.whole_reason:
         return why
+    if any(binding.offset for binding in layout.bindings.values()):
+        return "its arguments overlap in part"
     if is_grouped(layout) and (layout.grid.uneven or not layout.grid.local):
         return "its result may depend on the local size, and that is not the same for all work-groups or devices"
     return ""
@@ -61,7 +63,7 @@ def obstacle(layout: Layout) -> str:
 def variant(launches: Launches, device: str, traits: Traits, wish: Setting) -> Variant:
     """The setting with its text. Several launches must have been proven fit to be fused."""
     first = launches.layouts[0]
-    if why := next(filter(None, map(obstacle, launches.layouts)), ""):
+    if why := next(filter(None, map(obstacle, launches.layouts)), "") if wish.exact else first.tied:
         return Variant(None, why)
     if device not in first.edits.readings:
         return Variant(None, "the device cannot run it")
@@ -69,8 +71,8 @@ def variant(launches: Launches, device: str, traits: Traits, wish: Setting) -> V
         return Variant(None, "the factor does not divide its local size")
     pairs = zip(launches.layouts, launches.memories, strict=True)
     stages = tuple([_stage(layout, memories, device, wish.exact) for layout, memories in pairs])
-    covered = _triple([*map(int.__mul__, launches.range(wish, traits)[0], wish.jam)], 1) if stages[1:] else None
-    made = rewritten(Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered))
+    covered = _triple([*map(int.__mul__, launches.range(wish, traits)[0], wish.jam)], 1) if wish.exact else None
+    made = rewritten(Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered, wish.bounded))
     return Variant(wish._replace(text=made.text) if made.text else None, made.obstacle)
 
 
@@ -96,8 +98,6 @@ def coarsened(layout: Layout, device: str, traits: Traits, local: tuple[int, ...
     """As a user or a tuning result asks. One build serves every size."""
     if factor == 1:
         return Variant(Setting(local))
-    if layout.tied:
-        return Variant(None, layout.tied)
     jam = [factor if dim == coarsened_dimension(layout.grid.size) else 1 for dim in range(len(UNJAMMED))]
     return variant(Launches.of(layout), device, traits, Setting(local, _triple(jam, 1)))
 

@@ -7,7 +7,7 @@ the compiler keep in registers what one stage leaves for the next, and drop the 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from runtime.access import libclang
 from runtime.access.reader import parsed
@@ -62,8 +62,8 @@ class _Kernel:
         return shared
 
     def text(self) -> str:
-        signature, body, helpers = [], [], dict[str, None]()
-        if not self._fused:
+        signature, body, helpers = [], list(self._bounds()), dict[str, None]()
+        if not self._recipe.covered:
             buffers = [index for index, param in enumerate(self._params[0]) if param.kind == "global"]
             signature = ["ulong16 tandem_chunk", *(f"long tandem_base{index}" for index in buffers)]
         for number, (stage, code) in enumerate(zip(self._stages, self._codes, strict=True)):
@@ -77,12 +77,24 @@ class _Kernel:
         opening = f"__kernel void {self._stages[0].name}(\n    " + ",\n    ".join(signature) + ")"
         own_text = "\n".join([*helpers, opening, *_indented(["{", *body, "}"]), ""])
         own_text = UNROLL.sub(lambda hint: f"\n#pragma unroll {hint[1] or ''}\n", own_text)
-        text = self._contexts() + work_items.header(bool(self._stages[0].group), own_text) + own_text
+        text = (
+            self._contexts()
+            + work_items.header(self._recipe.jam if self._stages[0].group else None, own_text)
+            + own_text
+        )
         if len(own_text) > _LONGEST:
             raise Unfit("it would be too long")
         if error := libclang.first_error(parsed(*self._sources[0]).parser.parse(text)):
             raise Unfit(f"it does not parse once it is rewritten ({error})")
         return text
+
+    def _bounds(self) -> Iterator[str]:
+        recipe, group = self._recipe, self._stages[0].group
+        for dim in range(recipe.dimensions) if recipe.bounds_ids else ():
+            for function, extents in (("get_global_id", recipe.covered), ("get_local_id", group)):
+                if extents:
+                    yield f"const size_t tandem_{function}{dim} = {function}({dim});"
+                    yield f"__builtin_assume(tandem_{function}{dim} < {extents[dim] // recipe.jam[dim]});"
 
     def _contexts(self) -> str:
         contexts = {stage.reading: code.context for stage, code in zip(self._stages, self._codes, strict=True)}
@@ -119,7 +131,7 @@ class _Kernel:
                 continue
             owner = name if memory is None else self._owners.setdefault(memory, name)
             declared.append(f"__global char *{'restrict ' * (owner == name and memory not in self._shared)}{name}")
-            values[index] = f"(__global void *)({owner}{'' if self._fused else f' - tandem_base{index}'})"
+            values[index] = f"(__global void *)({owner}{'' if stage.size else f' - tandem_base{index}'})"
         return declared, values
 
     def _stage(self, number: int, stage: Stage, code: Code, arguments: dict[int, str]) -> list[str]:
@@ -151,15 +163,10 @@ class _Kernel:
         return [*lines, f"{done}:;"] if self._fused else lines
 
     def _launch(self, stage: Stage) -> str:
-        lanes: list[object] = [f"tandem_chunk.s{lane:x}" for lane in range(16)]
-        if stage.size and stage.offset:
-            lanes[0:3], lanes[4:7] = stage.size, stage.offset
-            if self._fused:
-                lanes = [*stage.size, 1, *stage.offset, 1, *map(int.__add__, stage.offset, stage.size), 1]
-                lanes += [*stage.offset, 0]
-        if stage.group:
-            lanes[3:12:4] = stage.group
-        return f"(ulong16)({', '.join(map(str, lanes))})"
+        if not (stage.size and stage.offset):
+            return "tandem_chunk"
+        (x, y, z), stops = stage.group or UNJAMMED, map(int.__add__, stage.offset, stage.size)
+        return f"(ulong16){(*stage.size, x, *stage.offset, y, *stops, z, *stage.offset, 0)}"
 
     def _coordinate(self, stage: Stage, dim: int, index: str) -> str:
         """Of the lane with that index along the dimension."""
@@ -169,7 +176,7 @@ class _Kernel:
             return f"{own} + ({index}) * {step}" if strided else f"{own} * {factor} + {index}"
         own = f"tandem_launch.s{'cde'[dim]} + get_global_id({dim})"
         if factor > 1 and strided:
-            return f"{own} + (get_group_id(0) * {factor - 1} + {index}) * get_local_size(0)"
+            return f"{own} + (get_global_id(0) - get_local_id(0)) * {factor - 1} + ({index}) * get_local_size(0)"
         return f"{own} * {factor} + {index}" if factor > 1 else own
 
     def _outside(self, stage: Stage, lane: Sequence[str]) -> str:

@@ -29,14 +29,15 @@ class Stage(Struct, frozen=True):
 class Recipe(Struct, frozen=True):
     """The kernel has the first stage's name, and the parameters of all stages in turn.
 
-    With one stage it can run any chunk, and so has the leading parameters of `launch_arguments` too.
+    Unless it is for one launch alone, it has one stage, and the leading parameters of `launch_arguments` too.
     """
 
     stages: tuple[Stage, ...]
     dimensions: int
     jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
     strided: bool = False  # along the first dimension they are a work-group's width apart, not neighbours
-    covered: Triple | None = None  # with several stages: the work-items that its one NDRange stands for
+    covered: Triple | None = None  # for one launch alone: the work-items that its whole NDRange stands for
+    bounds_ids: bool = False  # the compiler is told of that, which makes Intel's code much better or much worse
 
 
 class Rewritten(Struct, frozen=True):

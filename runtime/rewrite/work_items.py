@@ -7,6 +7,7 @@ or its local ids in a kernel that can tell its work-groups apart. Helpers that a
 from runtime.access.syntax import Function, Node
 from runtime.access.transform import QUIET_HEADER
 from runtime.rewrite.code import Code, Edits, Unfit, builtin_calls
+from runtime.rewrite.recipe import UNJAMMED, Triple
 
 PLACE = "ulong16 tandem_launch, size_t tandem_0_0, size_t tandem_1_0, size_t tandem_2_0"
 _GIVEN = "tandem_launch, tandem_0_0, tandem_1_0, tandem_2_0"
@@ -17,16 +18,16 @@ def _picked(lanes: str, beyond: int) -> str:
     return f"({''.join(f'd == {dim} ? tandem_launch.s{lane} : ' for dim, lane in enumerate(lanes))}{beyond})"
 
 
-_SIZE, _OFFSET, _LOCAL, _START = _picked("012", 1), _picked("456", 0), _picked("37b", 1), _picked("cde", 0)
+_SIZE, _OFFSET, _LOCAL = _picked("012", 1), _picked("456", 0), _picked("37b", 1)
 _ANY = {"get_global_size": _SIZE, "get_global_offset": _OFFSET}
 _UNGROUPED = _ANY | {"get_global_id": _COORDINATE}
 _GROUPED = _ANY | {
-    "get_global_id": f"{_START} + get_group_id(d) * {_LOCAL} + {_COORDINATE}",
+    "get_global_id": f"{_OFFSET} + (get_global_id(d) - get_local_id(d)) * JAM + {_COORDINATE}",
     "get_local_id": _COORDINATE,
     "get_local_size": _LOCAL,
     "get_enqueued_local_size": _LOCAL,
     "get_num_groups": f"{_SIZE} / {_LOCAL}",
-    "get_group_id": f"({_START} - {_OFFSET}) / {_LOCAL} + get_group_id(d)",
+    "get_group_id": f"get_global_offset(d) * JAM / {_LOCAL} + get_group_id(d)",
 }
 _LINEAR = {
     "get_global_linear_id": "(({0}(2) - tandem_launch.s6) * tandem_launch.s1 + {0}(1) - tandem_launch.s5)"
@@ -37,9 +38,11 @@ OWN_TO_ITEM = ("get_global_id", "get_local_id", *_LINEAR)
 _REPLACED = {*_GROUPED, *_LINEAR}
 
 
-def header(grouped: bool, text: str) -> str:
-    """The functions that the text needs."""
-    bodies = {name: (", uint d", body) for name, body in (_GROUPED if grouped else _UNGROUPED).items()}
+def header(within_groups: Triple | None, text: str) -> str:
+    """The functions that the text needs. A kernel that can tell its work-groups apart is jammed `within_groups`."""
+    jam = "(d == 0 ? {} : d == 1 ? {} : {})".format(*within_groups or UNJAMMED)
+    own = _GROUPED if within_groups else _UNGROUPED
+    bodies = {name: (", uint d", body.replace("JAM", jam)) for name, body in own.items()}
     for name, body in _LINEAR.items():
         bodies[name] = "", body.replace("{0}(", f"tandem_get_global_id({_GIVEN}, ")
     return QUIET_HEADER + "".join(

@@ -1,7 +1,7 @@
 """What the search for a rewritten kernel has found, in the cache folder. Each first kernel has a file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
@@ -16,22 +16,26 @@ if TYPE_CHECKING:
 VERSION = 1
 _MOST = 64  # in a file
 
-Wish = tuple[Triple, tuple[int, ...] | None]  # how to jam, and a local size
+
+class Wish(NamedTuple):
+    jam: Triple = UNJAMMED
+    local: tuple[int, ...] | None = None
+    bounded: bool = False
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.local, self.jam, True, self.bounded)
 
 
 class Outcome(Struct):
     """Of some launches with their very sizes and indices, on one device."""
 
-    best: Wish = (UNJAMMED, None)
+    best: Wish = Wish()
     digest: str = ""  # of the best's text, which has given the same bits. Empty if none has won.
     gain: float = 1  # times as fast
     tried: list[Wish] = field(default_factory=list)
     finished: bool = False
     obstacle: str = ""  # that a variant has met
-
-
-def wanted(wish: Wish) -> Setting:
-    return Setting(wish[1], wish[0], exact=True)
 
 
 class Outcomes:
@@ -49,7 +53,7 @@ class Outcomes:
         known = self._file(device, kernels[0])[1]
         if not (known and (outcome := known.get(_signature(kernels, launches)))):
             return Outcome(), None
-        setting = variant(launches, device.id, device.traits, wanted(outcome.best)).setting if outcome.digest else None
+        setting = variant(launches, device.id, device.traits, outcome.best.setting).setting if outcome.digest else None
         return (outcome, setting) if outcome.digest == digest(setting) else (Outcome(), None)
 
     def keep(self, device: "Device", kernels: Sequence[str], launches: Launches, outcome: Outcome) -> None:
@@ -62,7 +66,7 @@ class Outcomes:
 def describe(outcome: Outcome, fused: bool = False) -> str:
     if not outcome.digest:
         return f"not {'fused' if fused else 'rewritten'}: {outcome.obstacle}"
-    jam, local = outcome.best
+    jam, local, _ = outcome.best
     steps = ["fused" if fused else "specialised"]
     steps += [f"jammed {'x'.join(map(str, jam)).removesuffix('x1').removesuffix('x1')}"] * (jam != UNJAMMED)
     steps += [f"local {'x'.join(map(str, local))}"] if local else []

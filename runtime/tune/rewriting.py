@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.device import Device
-from runtime.devices.dry_runs import DryRuns, Loaded, Work
+from runtime.devices.dry_runs import DryRuns, Loaded, Work, Zeros
 from runtime.devices.flight import Program, Tokens
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import Event
@@ -20,7 +20,7 @@ from runtime.plan.layout import Layout
 from runtime.plan.variants import Launches, Pattern, coarsened_dimension, obstacle, variant
 from runtime.rewrite.recipe import MEMORY, UNJAMMED, Triple, steering
 from runtime.tune.library import Tuning
-from runtime.tune.outcomes import Outcomes, Wish, describe, digest, wanted
+from runtime.tune.outcomes import Outcomes, Wish, describe, digest
 
 MEMORY_SHARE = 16  # made-up data may take one such part of the device's memory
 MARGIN = 0.08
@@ -104,7 +104,7 @@ class Search:
         outcome, won = self.outcome, False
         if wish := self._next():
             outcome.tried.append(wish)
-            setting, outcome.obstacle = variant(self.launches, self.device.id, self.device.traits, wanted(wish))
+            setting, outcome.obstacle = variant(self.launches, self.device.id, self.device.traits, wish.setting)
             try:
                 if setting and (gain := self._gain(runs, setting)):
                     outcome.best, outcome.digest, outcome.gain = wish, digest(setting), outcome.gain * gain
@@ -133,10 +133,23 @@ class Search:
             own.append(runs.seconds(calls))
             others.append(runs.seconds(rival))
             if max(own[1:]) * _CLEARLY < min(others) or is_faster(own, others, MARGIN):
+                if (
+                    gain := min([min(others) / min(own), *self._gains_at_extremes(runs, calls, rival)])
+                ) < 1 + MARGIN / 2:
+                    break
                 self._expected = bits, min(own)
-                return min(others) / min(own)
+                return gain
         self.outcome.obstacle = "it is not clearly faster"
         return None
+
+    def _gains_at_extremes(self, runs: DryRuns, calls: list[Loaded], rival: list[Loaded]) -> Iterator[float]:
+        """If it branches on integers, which in a real mask may be nearly all 0, or nearly none."""
+        summaries = [layout.summary for layout in self.launches.layouts]
+        has_integers = any(dtype[:1] in ("i", "u") for _, dtype in self._memories[0])
+        if has_integers and any(summary.follows_data(access) for summary in summaries for access in summary.accesses):
+            for zeros in (Zeros.ALL, Zeros.NONE):
+                runs.refill(zeros)
+                yield min(runs.seconds(rival), runs.seconds(rival)) / min(runs.seconds(calls), runs.seconds(calls))
 
     def _arguments(self, runs: DryRuns, index: int) -> list[object]:
         """A float that steers nothing is made up too: a user's 0 or 0.5 would hide a change in rounding."""
@@ -171,7 +184,7 @@ class Search:
         return [Loaded(kernel, values, [self.launches.range(setting, self.device.traits)])]
 
     def _next(self) -> Wish | None:
-        untried = (wish for wish in self._wishes() if wish not in self.outcome.tried and self._suits(wish[0]))
+        untried = (wish for wish in self._wishes() if wish not in self.outcome.tried and self._suits(wish.jam))
         return next(untried, None) if len(self.outcome.tried) < _MOST_TRIALS else None
 
     def _wishes(self) -> Iterator[Wish]:
@@ -179,22 +192,24 @@ class Search:
         traits, size, grouped = self.device.traits, self.launches.size, is_grouped(self.launches.layouts[0])
         settings = [member.tuning.settings[self.device.id] for member in self.members]
         usual = max(settings, key=lambda each: math.prod(each.jam))
-        local, along = None if grouped else usual.local, coarsened_dimension(size)
-        if self.heavy:
+        along, on_intel = coarsened_dimension(size), traits.lock_step and not traits.is_gpu
+        first = Wish(UNJAMMED, None if grouped else usual.local, on_intel and not self.heavy)
+        if self.heavy and self.members[1:] and usual.exact:
+            yield Wish(usual.jam, first.local, usual.bounded)
+        elif self.heavy:
             rows = (4 if traits.is_gpu else 1, 4 if grouped else 8) if traits.lock_step else (8, 4)
-            guess = self._fitted((*rows, 1) if along else (4 if traits.lock_step else 8, 1, 1))
-            yield usual.jam if self.members[1:] and usual.exact else guess, local
-        if not self.best:
-            yield UNJAMMED, local
-        if not self.best or self.best.jam == UNJAMMED:
-            yield from [(self._fitted((4, 1, 1)), local)] if traits.is_gpu or not traits.lock_step else []
-            yield from [(self._fitted((1, 4, 1)), local)] if along else []
-        jam, local = self.outcome.best
+            yield first._replace(jam=self._fitted((*rows, 1) if along else (1 if on_intel else 8, 1, 1)))
+        best = self.outcome.best if self.best else first
+        yield best
+        yield best._replace(bounded=on_intel and not best.bounded)
+        if best.jam == UNJAMMED:
+            yield from [best._replace(jam=self._fitted((4, 1, 1)))] if not on_intel else []
+            yield from [best._replace(jam=self._fitted((1, 4, 1)))] if along else []
         if self.best and traits.is_gpu and not grouped:
-            yield from ((jam, each) for each in filter(traits.takes, _GPU_GROUPS[len(size)]))
+            yield from (best._replace(local=each) for each in filter(traits.takes, _GPU_GROUPS[len(size)]))
         for dim, scale in _MOVES if self.best and self.heavy else ():
-            x, y, z = (max(1, int(factor * scale)) if at == dim else factor for at, factor in enumerate(jam))
-            yield (x, y, z), local
+            x, y, z = (max(1, int(factor * scale)) if at == dim else factor for at, factor in enumerate(best.jam))
+            yield best._replace(jam=(x, y, z))
 
     def _fitted(self, jam: Triple) -> Triple:
         """Halved until it suits the launches."""
