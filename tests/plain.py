@@ -16,17 +16,17 @@ def queue():
 
 
 @cache
-def program(source):
-    """Unoptimised: it is quicker, and some random kernels crash Intel's optimiser."""
-    return cl.Program(queue()[0], source).build(["-cl-opt-disable"], cache_dir=False)
+def program(source, optimised=False):
+    """Unoptimised, it is quicker, and some random kernels crash Intel's optimiser."""
+    return cl.Program(queue()[0], source).build([] if optimised else ["-cl-opt-disable"], cache_dir=False)
 
 
 @cache
-def kernel(source, name):
-    return cl.Kernel(program(source), name)
+def kernel(source, name, optimised=False):
+    return cl.Kernel(program(source, optimised), name)
 
 
-def run(source, name, size, local, args, offset=None):
+def run(source, name, size, local, args, offset=None, optimised=False):
     """The arguments after the run. Arrays are copied first; Python ints are passed as int."""
     context, commands = queue()
     results = [arg.copy() if isinstance(arg, np.ndarray) else arg for arg in args]
@@ -39,7 +39,7 @@ def run(source, name, size, local, args, offset=None):
         else arg
         for arg in args
     ]
-    kernel(source, name)(commands, size, local, *given, global_offset=offset)
+    kernel(source, name, optimised)(commands, size, local, *given, global_offset=offset)
     for result, buffer in zip(results, given, strict=True):
         if isinstance(result, np.ndarray):
             cl.enqueue_copy(commands, result, buffer)

@@ -15,6 +15,7 @@ from runtime.plan.calls import Setting
 from runtime.plan.variants import Launches, variant
 from runtime.rewrite.recipe import MEMORY, steering
 from runtime.tune import rewriting
+from tests import plain
 from tests.conftest import ROOT
 from tests.faults import Fault
 from tests.rewriting import settle
@@ -345,6 +346,44 @@ def test_run_explains_and_verifies_a_stored_variant(eager, tandem, write):
     done = tandem("run", job, "--devices", "cpu", "--explain", "--show-source", "--verify")
     assert not done.status and "rewriting: cpu0 specialised" in done.out and "restrict" in done.out
     assert "tuning is off" in tandem("run", job, "--devices", "cpu", "--explain", "--no-tuning").out
+
+
+def test_fused_stages_round_their_floats_as_they_did_apart(untuned):
+    """As they are written for a GPU, whose compiler would contract the product with the sum."""
+    source = """
+    void put(__global float *to, float value) { *to = value; }
+    __kernel void scale(__global float *x, __global float2 *y, float by) {
+        int i = get_global_id(0);
+        (x[i]) *= by + 1; y[i] = (float2)(by) * x[i]; y[i].x = by * y[i].y; put(x + i, by * x[i]);
+    }
+    __kernel void shift(__global float *x, __global float2 *y, float by) { x[get_global_id(0)] += by; y[get_global_id(0)] += by; }"""
+    x, y = np.random.default_rng(0).random(256, np.float32), np.zeros((256, 2), np.float32)
+    checked = [
+        untuned.kernel(source, name).checker.check((256,), None, [x, y, 0.3], None, None, None)
+        for name in ("scale", "shift")
+    ]
+    device, launches = untuned.hardware[0], Launches(tuple(each.shape.layout for each in checked), (0, 1, 0, 1))
+    setting, obstacle = variant(launches, device.id, device.traits._replace(is_gpu=True), Setting(exact=True))
+    assert setting, obstacle
+    first = x * (np.float32(0.3) + 1)
+    wanted = np.float32(0.3) * first + np.float32(0.3)
+    got = plain.run(setting.text, "scale", (256,), None, [x, y, np.float32(0.3)] * 2, optimised=True)
+    assert (got[0] == wanted).all() and (got[1][:, 1] == wanted).all() and setting.text.count("rounded_float") == 6
+
+
+def test_a_job_is_fused_from_its_first_launch_once_it_has_been_tuned(eager, tandem, write):
+    write("k.cl", STEPS)
+    entries = [{"name": "add", "src": "k.cl", "global": [4096], "args": ["x", by]} for by in (1, 2)]
+    job = write(
+        "job.json", {"buffers": {"x": {"dtype": "int32", "shape": [4096], "init": "random"}}, "kernels": entries}
+    )
+    with Runtime(devices="cpu") as rt:
+        add, x = rt.kernel(job.with_name("k.cl"), "add"), rt.zeros(4096, np.int32)
+        settle(rt, lambda: [add((4096,), None, x, by) for by in (1, 2)])
+    done = tandem("run", job, "--devices", "cpu", "--explain", "--verify", "--json").json
+    first, second = (row["phases"]["kernel"] for row in done["history"])
+    assert done["verified"] and "add + add on cpu0: fused" in done["explain"][0]["rewriting"]
+    assert first["end_s"] == second["start_s"]
 
 
 AT_EXIT = """

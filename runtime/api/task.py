@@ -12,7 +12,7 @@ from runtime.errors import Dropped
 from runtime.execute.lifetime import waiting_callbacks
 from runtime.execute.rows import rows_of
 from runtime.execute.session import Session
-from runtime.execute.tickets import Started, failure_of
+from runtime.execute.tickets import Started, Ticket, failure_of
 
 _callbacks = ThreadPoolExecutor(1, "tandem-callbacks")
 
@@ -41,7 +41,11 @@ class Task(Future[None]):
 
     @property
     def history(self) -> Sequence[ChunkRecord]:
-        return rows_of(self._started.tree())
+        return rows_of(self.tickets)
+
+    @property
+    def tickets(self) -> Sequence[Ticket]:
+        return self._started.tree()
 
     @property
     def ended_s(self) -> float:

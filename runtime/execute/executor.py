@@ -120,7 +120,8 @@ class Executor:
             bound.fresh, bound.is_slice, bound.avoids = True, placing.is_slice, placing.avoids
         else:
             bound.pace = form.loop.samples[line.device.id]
-            bound.fusable = shape if plan.only_runs and placing.chunk is shape.whole and not bound.follows else None
+        if plan.is_bare and placing.chunk is shape.whole and not (bound.follows or placing.avoids or placing.setting):
+            bound.fusable = shape
         self._note_uses(id, shape, bound)
         line.each_s, line.depth = seconds, max(_LEAST_AHEAD, min(int(_AHEAD_S / seconds), MOST_AHEAD))
         line.due_s = max(line.due_s, now_s := time.perf_counter()) + seconds

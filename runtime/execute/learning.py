@@ -68,7 +68,7 @@ class Learner:
     def learn(self, lesson: Lesson, ticket: Ticket, crowded: bool) -> None:
         """From a placement that has ended. It was `crowded` at its end if other devices have work."""
         shape, crowded = lesson.shape, crowded or lesson.crowded
-        rows = rows_of([ticket]) if ticket.stamps and not ticket.parts else []
+        rows = rows_of([ticket]) if ticket.stamps and not (ticket.parts or ticket.share) else []
         if lesson.trying:
             settings = dict(shape.tuning.settings)
             lesson.trying.report(kernel_time_s(rows), rows[-1].end_s - rows[0].start_s if rows else math.inf)

@@ -19,9 +19,10 @@ from runtime.devices.fused import FusedKernel
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import Event
 from runtime.execute.fusing import expect, pattern_of
+from runtime.execute.launches import Launch
 from runtime.execute.log import Log
-from runtime.execute.scouting import Seen, glance, stretches
-from runtime.execute.tickets import Fused, Line
+from runtime.execute.scouting import Seen, foreseen, glance, stretches
+from runtime.execute.tickets import Fused, Line, Ticket
 from runtime.tune.library import Library
 from runtime.tune.rewriting import Member, Search
 
@@ -91,14 +92,33 @@ class Rewriter:
             if self._unseen_s >= min(self._busy_s / _GLANCES_A_DOUBLING, _LONGEST_PAUSE_S):
                 self.look(self._unseen_s)
 
-    def look(self, seconds: float) -> None:
-        """With the lock. What is queued now stands for so much of the devices' time."""
-        busy = [line for line in self._log.work.values() if line.open]
-        self._glances += [(line, glance(line), seconds / len(busy)) for line in busy]
+    def look(self, seconds: float, tickets: Sequence[Ticket] = ()) -> None:
+        """With the lock. The tickets, or else those that are queued now, stand for so much of the devices' time."""
+        lines = self._log.work.values()
+        queues = {
+            line: [each for each in tickets if each.bound.line is line] if tickets else line.open for line in lines
+        }
+        busy = [(line, glance(own)) for line, own in queues.items() if own]
+        self._glances += [(line, seen, seconds / len(busy)) for line, seen in busy]
         self._busy_s, self._unseen_s = self._busy_s + seconds, 0
         if not (self.is_working or self.closed):
             self.is_working = True
             self._crew.start(self._work)
+
+    def prepare(self, launches: Sequence[Launch]) -> None:
+        """Build the fused kernels that earlier runs have found for these, which are about to be made in this order."""
+        if self._library.stored:
+            known = [
+                (line, launches[start : start + count])
+                for start, first in enumerate(launches)
+                for id, line in self._log.work.items()
+                for count in (
+                    self._library.outcomes.fusions(line.device, first.shape.tuning.source) if id in first.able else ()
+                )
+            ]
+            for line, own in known:
+                if own[1:] and len(list(stretches(seen := foreseen(own)))) == 1:
+                    self._crew.start(partial(self._warm, line, seen, 0)).wait()
 
     def hurry(self) -> None:
         """From now on its trials may take any time."""

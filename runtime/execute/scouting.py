@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runtime.devices.flight import Tokens
-from runtime.execute.launches import Shape
-from runtime.execute.tickets import Line
+from runtime.execute.launches import Launch, Shape
+from runtime.execute.tickets import Ticket
 from runtime.plan.fusing import hindrance, why_alone
 
 MOST_FUSED = 24
@@ -22,12 +22,20 @@ class Seen(NamedTuple):
     fused: bool
 
 
-def glance(line: Line) -> list[Seen]:
-    """With the lock. The program has waited for none of them."""
+def glance(tickets: Sequence[Ticket]) -> list[Seen]:
+    """At those of one line."""
     return [
         Seen(each.id, form.shape, each.tokens, tuple(map(id, bound.buffers)), bool(bound.fusable), bool(each.share))
-        for each in line.open[:_GLANCE]
+        for each in tickets[:_GLANCE]
         if (form := (bound := each.bound).form) and not form.shape.reference
+    ]
+
+
+def foreseen(launches: Sequence[Launch]) -> list[Seen]:
+    """As they would be seen if all ran whole, and their arrays were on the device."""
+    return [
+        Seen(number, each.shape, each.tokens, tuple([id(each.args[p]) for p, _ in each.shape.slots]), True, False)
+        for number, each in enumerate(launches)
     ]
 
 

@@ -84,7 +84,8 @@ class Upkeep:
         dispatcher.catch_up()
         if not log.trouble and (now_s >= self._tick_s or error):
             self._tick_s = now_s + _TICK_S
-            self._rewriter.tick(now_s)
+            if not dispatcher.requests:  # a trial could make one miss its deadline
+                self._rewriter.tick(now_s)
             self._tick(log.next_id if error else self._seen_id)
         concluding = [] if log.trouble else self._ended_futures()
         log.wants_news = dispatcher.is_waiting or bool(self.futures or error)

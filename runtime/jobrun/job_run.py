@@ -68,6 +68,7 @@ class JobRun:
         for (_, step), (_, launch) in zip(self._bound.samples, launches, strict=True):
             with located(step.place):
                 require_device(launch, self._rt.hardware)
+        self._session.rewriter.prepare([launch for _, launch in launches])
 
     def _spare_gpus(self, launches: Sequence[Launch]) -> None:
         """Opening one takes longer than a job that a CPU would hardly notice."""

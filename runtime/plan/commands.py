@@ -100,6 +100,7 @@ class Plan:
     bounce_bytes: int = 0
     overlaps: bool = False  # its copies have queues of their own
     blocks: bool = False  # issuing it means waiting for the device, or long work on the host
-    only_runs: bool = False  # it is one kernel and changes no residence, so it can be repeated as it is
+    is_bare: bool = False  # it is one kernel on lasting memory, with no copies
+    only_runs: bool = False  # it is bare and changes no residence, so it can be repeated as it is
     writes_host: bool = False
     reads: bool = False  # slot 0 into the host memory of slot 1

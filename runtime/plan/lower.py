@@ -181,7 +181,7 @@ class _Launch(_Draft):
             self._add(stage)
         batch, passing_bytes = self.batches[0], max([stage.passing_bytes for stage in self._stages])
         copies = sum([each.bytes_in + each.bytes_out for each in self.batches])
-        steady = not (copies or passing_bytes or batch.fills or self._layout.images) and self.now == self._before
+        is_bare = not (copies or passing_bytes or batch.fills or self._layout.images) and self._pieces == 1
         return self.plan(
             [claim.needed for claim in self._claims],
             bool(self._layout.images),
@@ -189,7 +189,8 @@ class _Launch(_Draft):
             kept=tuple(self._kept),
             passing_bytes=passing_bytes,
             overlaps=not self._target.in_place and (self._pieces > 1 or self._is_slice or copies > 2 * DIRECT_BYTES),
-            only_runs=steady and self._pieces == 1,
+            is_bare=is_bare,
+            only_runs=is_bare and self.now == self._before,
         )
 
     def _claim(self, slot: int) -> None:

@@ -72,7 +72,9 @@ def variant(launches: Launches, device: str, traits: Traits, wish: Setting) -> V
     pairs = zip(launches.layouts, launches.memories, strict=True)
     stages = tuple([_stage(layout, memories, device, wish.exact) for layout, memories in pairs])
     covered = _triple([*map(int.__mul__, launches.range(wish, traits)[0], wish.jam)], 1) if wish.exact else None
-    made = rewritten(Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered, wish.bounded))
+    made = rewritten(
+        Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered, traits.is_gpu, wish.bounded)
+    )
     return Variant(wish._replace(text=made.text) if made.text else None, made.obstacle)
 
 

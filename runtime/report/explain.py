@@ -1,6 +1,7 @@
 """Why each kernel was placed and split as it was."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -101,7 +102,7 @@ def describe_explanations(explanations: Iterable[Explanation], sources: bool = F
         yield f"{each.task} {each.kernel}\n  class: {each.partition}\n  placement: {each.placement}"
         yield f"  tuning: {each.tuning}\n  rewriting: {each.rewriting}\n  split: {each.split}"
         yield from (f"  {buffer.name}: {buffer.rung}: {buffer.region} ({buffer.reason})" for buffer in each.buffers)
-        yield from each.sources if sources else ()
+        yield from (re.sub(r"\n\s*\n", "\n", text) for text in each.sources if sources)
         yield ""
 
 

@@ -14,7 +14,7 @@ from runtime.access.reader import parsed
 from runtime.access.summary import Param
 from runtime.access.syntax import UNFOLLOWED
 from runtime.access.transform import NotEditable
-from runtime.rewrite import work_items
+from runtime.rewrite import fence, work_items
 from runtime.rewrite.accumulate import accumulate
 from runtime.rewrite.code import UNROLL, Code, Unfit, floating_pragmas, uncast, without_macros
 from runtime.rewrite.jam import Jam, declaration, synchronises
@@ -69,7 +69,10 @@ class _Kernel:
         for number, (stage, code) in enumerate(zip(self._stages, self._codes, strict=True)):
             declared, arguments = self._arguments(number, stage, code, self._params[number])
             code = accumulate(code, self._sole_pointers(stage)) if stage.size else code
-            prefix, lines = f"tandem{self._sources.index(stage.reading)}_", self._stage(number, stage, code, arguments)
+            fenced = self._recipe.fenced and number + 1 < len(self._stages)
+            code = fence.fence(code) if fenced else code
+            prefix = f"tandem{self._sources.index(stage.reading)}{'f' * fenced}_"
+            lines = self._stage(number, stage, code, arguments, prefix)
             own = [work_items.helper_text(code, helper, prefix) for helper in code.helpers]
             helpers |= dict.fromkeys(self._renamed(stage, own))
             signature += self._renamed(stage, declared)
@@ -77,11 +80,8 @@ class _Kernel:
         opening = f"__kernel void {self._stages[0].name}(\n    " + ",\n    ".join(signature) + ")"
         own_text = "\n".join([*helpers, opening, *_indented(["{", *body, "}"]), ""])
         own_text = UNROLL.sub(lambda hint: f"\n#pragma unroll {hint[1] or ''}\n", own_text)
-        text = (
-            self._contexts()
-            + work_items.header(self._recipe.jam if self._stages[0].group else None, own_text)
-            + own_text
-        )
+        ids = work_items.header(self._recipe.jam if self._stages[0].group else None, own_text)
+        text = self._contexts() + ids + fence.header(own_text) + own_text
         if len(own_text) > _LONGEST:
             raise Unfit("it would be too long")
         if error := libclang.first_error(parsed(*self._sources[0]).parser.parse(text)):
@@ -134,8 +134,8 @@ class _Kernel:
             values[index] = f"(__global void *)({owner}{'' if stage.size else f' - tandem_base{index}'})"
         return declared, values
 
-    def _stage(self, number: int, stage: Stage, code: Code, arguments: dict[int, str]) -> list[str]:
-        jam, prefix = self._recipe.jam, f"tandem{self._sources.index(stage.reading)}_"
+    def _stage(self, number: int, stage: Stage, code: Code, arguments: dict[int, str], prefix: str) -> list[str]:
+        jam = self._recipe.jam
         done, apart, after = (f"tandem_{word}{number}" for word in ("done", "apart", "next"))
         leave, last_lane = f"goto {done}" if self._fused else "return", [str(factor - 1) for factor in jam]
         lines = [f"const ulong16 tandem_launch = {self._launch(stage)};"]

@@ -37,6 +37,7 @@ class Recipe(Struct, frozen=True):
     jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
     strided: bool = False  # along the first dimension they are a work-group's width apart, not neighbours
     covered: Triple | None = None  # for one launch alone: the work-items that its whole NDRange stands for
+    fenced: bool = False  # see `fence`
     bounds_ids: bool = False  # the compiler is told of that, which makes Intel's code much better or much worse
 
 

@@ -27,7 +27,7 @@ class Library:
     def __init__(self, devices: "Sequence[Device]", shipped: Sequence[Result], learns: bool) -> None:
         """If it `learns`, it also reads the cache folder, and tunes online."""
         self.devices, self.online = {device.id: device for device in devices}, learns
-        self._shipped, self._stored = shipped, learns
+        self._shipped, self.stored = shipped, learns
         self.outcomes = Outcomes()
         self._results: dict[str, list[Result]] = {}
         self._variants: dict[tuple[str, str], list[Result]] = {}
@@ -35,7 +35,7 @@ class Library:
     def results(self, source: str, device: "Device") -> list[Result]:
         """This machine's come first. Shipped ones need not be from the same version of the driver."""
         if source not in self._results:
-            self._results[source] = results.stored(source) if self._stored else []
+            self._results[source] = results.stored(source) if self.stored else []
         own = [each for each in self._results[source] if each.driver == device.driver]
         found = [each for each in (*own, *self._shipped) if (each.source, each.device) == (source, device.model)]
         return found + self._variants.get((source, device.model), [])
@@ -70,7 +70,7 @@ class Tuning:
         self._tuners: dict[str, OnlineTuner | None] = {}
         for id, device in library.devices.items():
             self._choose(device, coarsen.get(device.info.kind))
-            if library.online and not (coarsen or obstacle(layout)):
+            if library.stored and not (coarsen or obstacle(layout)):
                 self.outcomes[id], setting = library.outcomes.find(device, [source], Launches.of(layout))
                 if setting:
                     self.rewrite(id, setting)

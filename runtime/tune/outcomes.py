@@ -30,6 +30,7 @@ class Wish(NamedTuple):
 class Outcome(Struct):
     """Of some launches with their very sizes and indices, on one device."""
 
+    launches: int = 1
     best: Wish = Wish()
     digest: str = ""  # of the best's text, which has given the same bits. Empty if none has won.
     gain: float = 1  # times as fast
@@ -50,11 +51,15 @@ class Outcomes:
 
     def find(self, device: "Device", kernels: Sequence[str], launches: Launches) -> tuple[Outcome, Setting | None]:
         """With its best. `kernels` are the digests of their sources. Whether a variant is legal is never stored."""
-        known = self._file(device, kernels[0])[1]
+        known, new = self._file(device, kernels[0])[1], Outcome(len(kernels))
         if not (known and (outcome := known.get(_signature(kernels, launches)))):
-            return Outcome(), None
+            return new, None
         setting = variant(launches, device.id, device.traits, outcome.best.setting).setting if outcome.digest else None
-        return (outcome, setting) if outcome.digest == digest(setting) else (Outcome(), None)
+        return (outcome, setting) if outcome.digest == digest(setting) else (new, None)
+
+    def fusions(self, device: "Device", kernel: str) -> set[int]:
+        """Of how many launches there are some that begin with the kernel."""
+        return {each.launches for each in self._file(device, kernel)[1].values() if each.digest} - {1}
 
     def keep(self, device: "Device", kernels: Sequence[str], launches: Launches, outcome: Outcome) -> None:
         key, known = self._file(device, kernels[0])

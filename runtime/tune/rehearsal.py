@@ -2,11 +2,11 @@
 
 import time
 
-from runtime.execute.rewriter import Rewrite
+from runtime.execute.rewriter import LEAST_BUSY_S, Rewrite
 from runtime.jobrun.jobs import run_job
 from runtime.jobrun.setup import Setup
 
-_FEWEST_RUNS, _LEAST_S = 6, 0.3
+_FEWEST_RUNS = 5
 
 
 class Rehearsal:
@@ -14,12 +14,17 @@ class Rehearsal:
         self._setup = setup
 
     def run(self, seconds: float) -> list[Rewrite]:
-        job, start_s, runs, run_s = self._setup.job(), time.perf_counter(), 0, 0.0
+        job, end_s, runs, run_s = self._setup.job(), time.perf_counter() + seconds, 0, 0.0
         with self._setup.runtime() as rt:
-            (rewriter := rt.session.rewriter).hurry()
-            while (spent_s := time.perf_counter() - start_s) + run_s < seconds:
-                if runs >= _FEWEST_RUNS and spent_s > _LEAST_S and rewriter.is_settled:
+            session = rt.session
+            session.library.online = False  # a glance in the middle of a run would miss its start
+            session.rewriter.hurry()
+            while (start_s := time.perf_counter()) + run_s < end_s:
+                if runs >= _FEWEST_RUNS and session.rewriter.is_settled:
                     break
-                run_job(rt, job, self._setup.seed)
-                runs, run_s = runs + 1, time.perf_counter() - start_s - spent_s
+                tickets = [each for _, _, task in run_job(rt, job, self._setup.seed).tasks for each in task.tickets]
+                session.locked(session.rewriter.look, LEAST_BUSY_S, tickets)
+                runs, run_s = runs + 1, time.perf_counter() - start_s
+                while session.rewriter.is_working and time.perf_counter() < end_s:
+                    time.sleep(0.01)
         return [each._replace(source="") for each in rt.rewrites]

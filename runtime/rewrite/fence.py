@@ -1,0 +1,44 @@
+"""Hides from the compiler how a stored float was made, so that a later stage's sum is not contracted with a product.
+
+A GPU's compiler contracts across statements, which would round once where two kernels round twice.
+"""
+
+import re
+
+from runtime.access.syntax import Node
+from runtime.rewrite.code import Code, Edits, assigned, stores, target
+
+_BITS = {"float": "uint", "double": "ulong"}
+
+
+def fence(code: Code) -> Code:
+    edits, types = Edits(), set[str]()
+    waiting = [function.body for function in (*code.helpers, code.kernel)]
+    while waiting:
+        node = waiting.pop()
+        if (place := target(node)) and (value := _stored(code, node, place)):
+            edits[code.span(node)] = f"{code.of(place)} = tandem_rounded_{place.type.name}(({value}))"
+            types.add(place.type.name)
+        else:
+            waiting += node.children
+    prototypes = "".join(f"{name} tandem_rounded_{name}({name});\n" for name in sorted(types))
+    return Code(code.parser, code.context + prototypes, code.spliced((0, len(code.text)), edits)) if edits else code
+
+
+def _stored(code: Code, node: Node, place: Node) -> str:
+    """The value, if it is a float that goes to memory and may be a product."""
+    if place.root() is not None or place.type.dtype not in ("f4", "f8") or node.op not in ("=", "*"):
+        return ""
+    value = code.spliced((code.text.index("=", code.span(place)[1]) + 1, code.span(node)[1]))
+    if node.op == "=":
+        return value
+    return "" if assigned([place]) or stores(place) else f"{code.of(place)} * ({value})"
+
+
+def header(text: str) -> str:
+    """The functions that the text needs. The offset of a fused kernel is 0, which no compiler knows."""
+    return "".join(
+        f"{kind}{lanes} tandem_rounded_{kind}{lanes}({kind}{lanes} x) {{ return as_{kind}{lanes}("
+        f"as_{_BITS[kind]}{lanes}(x) ^ ({_BITS[kind]})get_global_offset(0)); }}\n"
+        for kind, lanes in sorted(set(re.findall(r"tandem_rounded_(float|double)(\d*)", text)))
+    )
