@@ -4,15 +4,15 @@ import time
 
 import pytest
 
-from runtime.execute import rewriter
+from runtime.execute import subjects
 from runtime.tune import rewriting
 
 
 @pytest.fixture
 def eager(monkeypatch, tmp_path):
     monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(rewriter, "_WORTH_REWRITING_S", 0)
-    monkeypatch.setattr(rewriter, "_LEAST_HEAT", 0)
+    monkeypatch.setattr(subjects, "_WORTH_REWRITING_S", 0)
+    monkeypatch.setattr(subjects, "_LEAST_HEAT", 0)
     for name, value in {"MARGIN": -1, "_CLEARLY": 0, "_MOST_TRIALS": 1}.items():
         monkeypatch.setattr(rewriting, name, value)
 

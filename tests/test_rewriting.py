@@ -86,6 +86,7 @@ BODIES = {
         int other = c[I * n + (J ^ 1)];
         barrier(CLK_GLOBAL_MEM_FENCE);
         c[I * n + J] += other;""",
+    "a fence": "c[I * n + J] = 1; mem_fence(CLK_LOCAL_MEM_FENCE); c[I * n + J] += a[J];",
     "atomics": "atomic_add(c + 3, 2); atomic_add(c + I, b[J]);",
 }
 UNFIT = {
@@ -135,6 +136,7 @@ def test_what_cannot_be_jammed_is_named(untuned, body):
         ("for (int k = 0; k < n; k++) if (a[k] > 0) c[I * n + J] += a[k];", True),
         ("if (a[J]) for (int k = 0; k < 4; k++) c[I * n + J] += k;", True),
         ("int own[4]; for (int k = 0; k < 4; k++) own[k] = a[k]; c[I * n + J] = own[J % 4];", True),
+        ("__local int t[8][8]; t[I % 8][J % 8] = a[J]; c[I * n + J] = t[1][2];", True),
         ("for (int k = 0; k < a[J]; k++) c[I * n + J] += k;", False),
         ("int k = 0; for (;;) if (a[k++ % n] == 1) break; c[I * n + J] = k;", False),
         ("int k = 0; while (k < 4) k = plus(k, a[0]); c[I * n + J] = k;", False),
@@ -174,9 +176,7 @@ STEPS = """
 typedef int Number;
 __constant Number ONE = 1;
 __kernel void add(__global Number *x, Number by) { x[get_global_id(0)] += by * ONE; }
-__kernel void gather(__global const int *at, __global const int *x, __global int *y) {
-    y[get_global_id(0)] = x[at[get_global_id(0)]];
-}"""
+"""
 OTHER = """
 typedef float Number;
 __constant int ONE = 2;
@@ -316,12 +316,27 @@ def test_a_kernel_that_has_counted_on_a_steady_index_or_size_is_left_when_that_c
             assert (x.numpy() == wanted).all()
 
 
-def test_a_kernel_whose_indices_are_data_is_left_alone(eager):
-    with Runtime() as rt:
-        gather, at, y = rt.kernel(STEPS, "gather"), rt.array(np.int32([2, 0, 1])), rt.zeros(3, np.int32)
-        settle(rt, lambda: gather((3,), None, at, at, y))
-        assert ["follow its data" in each.description for each in rt.rewrites] == [True]
-        assert y.numpy().tolist() == [1, 2, 0]
+@pytest.mark.parametrize("partition", [0, 10])
+def test_a_kernel_whose_indices_are_data_is_tried_on_a_copy_of_that(rt, eager, invariants, partition):
+    """Any other data, or a second run on the same, would send it far out of bounds."""
+    source = """__kernel void hop(__global int *at, __global const int *x, __global int *y) {
+        int i = get_global_id(0);
+        y[i] += x[at[i]];
+        at[i] = 1 << 30;
+    }
+    __kernel void reset(__global int *at) { at[get_global_id(0)] = 63 - get_global_id(0); }"""
+    with Runtime(by_class(10**6), standin_gpu=rt.devices[0].standin) as fresh:
+        hop, reset = fresh.kernel(source, "hop"), fresh.kernel(source, "reset")
+        at, x, y = fresh.zeros(64, np.int32), fresh.array(np.arange(64, dtype=np.int32)), fresh.zeros(64, np.int32)
+
+        def launches():
+            reset((64,), None, at, partition=partition)
+            hop((64,), None, at, x, y, partition=partition)
+
+        turns = settle(fresh, launches)
+        launches()
+        assert any("hop" in each.kernels and each.source for each in fresh.rewrites)
+        assert (y.numpy() == (turns + 1) * np.arange(64)[::-1]).all() and (at.numpy() == 1 << 30).all()
 
 
 @pytest.mark.parametrize("options", [{"tuning": False}, {"reproducible": True}])
@@ -392,7 +407,7 @@ rt = runtime.Runtime()
 kernel = rt.kernel("__kernel void k(__global int *x) { x[get_global_id(0)] += 1; }", "k")
 x, own = rt.zeros(1 << 20, np.int32), rt.session.rewriter
 own.hurry()
-while not any(each.search.outcome.tried for each in list(own._subjects.values())):
+while not any(each.search.outcome.tried for each in own.subjects):
     kernel((1 << 20,), None, x)
 """
 

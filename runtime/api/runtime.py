@@ -26,8 +26,8 @@ from runtime.engine.history import ChunkRecord
 from runtime.errors import InputError
 from runtime.execute import selectors
 from runtime.execute.lifetime import GRACE_S, sessions
-from runtime.execute.rewriter import Rewrite
 from runtime.execute.session import Session
+from runtime.execute.subjects import Rewrite
 from runtime.host import require_memory
 from runtime.measure.costs import CostModel
 from runtime.memory.inputs import wait_to_read
@@ -130,7 +130,7 @@ class Runtime:
     @property
     def rewrites(self) -> list[Rewrite]:
         """The launches that a faster kernel has been looked for, each with what came of it."""
-        return self.session.rewriter.rewrites()
+        return self.session.rewriter.subjects.rewrites()
 
     @property
     def retired(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Runs kernels on made-up data in memory of their own, to compare their bits and their times."""
+"""Runs kernels in memory of their own, on made-up or copied data, to compare their bits and their times."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from runtime import cache
 from runtime.devices.device import Device
+from runtime.devices.flight import Flight
 from runtime.devices.launching import Event, LoadedKernel, wait_for
 from runtime.devices.timing import span_s
 from runtime.plan.calls import NdRange
@@ -68,12 +69,27 @@ class DryRuns:
         self.memory = [self._buffer(blocks * _BLOCK_WORDS) for blocks in self._blocks]
         self._sums = {number: self._buffer(self._blocks[number]) for number in written}
         self._zeros: Zeros | None = None  # of the latest filling
+        self._pristine: dict[int, cl.Buffer] | None = None  # of the written memories, if the data is real
+        self._copies: list[Event] = []
         self._kernels: dict[tuple[str, str], LoadedKernel] = {}
         self._queue = cl.CommandQueue(self.context, self._resources.queues[0].pair[True].device)
         self.spent_s = self.waited_s = 0.0  # of the device's time; and in waiting for it, and for its other work
 
     def _buffer(self, words: int) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * words)
+
+    def copy_from(self, flights: Sequence[Flight], numbers: Sequence[Sequence[int]]) -> None:
+        """What held launches are about to find, in place of made-up data. Each has its slots' memories' numbers."""
+        sources = {
+            n: flight.memory(slot) for flight, own in zip(flights, numbers, strict=True) for slot, n in enumerate(own)
+        }
+        queue, self._pristine = (
+            flights[0].take_queue(),
+            {n: self._buffer(self.memory[n].size // 4) for n in self._written},
+        )
+        for number, (source, nbytes) in sources.items():
+            kept = self._pristine.get(number, self.memory[number])
+            self._copies += [cl.enqueue_copy(queue, kept, source, byte_count=nbytes)] if nbytes else []
 
     def kernel(self, text: str, options: tuple[str, ...], name: str) -> LoadedKernel:
         """Its own object, whose arguments no other thread sets."""
@@ -86,10 +102,13 @@ class DryRuns:
         return Loaded(self.kernel(_KERNELS, (), name), list(values), [((size,), local, None)])
 
     def seconds(self, calls: Sequence[Loaded]) -> float:
-        if not calls:
-            return 0
+        if self._pristine:  # what they have left could lead them astray
+            self.refill()
+        return self._spend(partial(_enqueue, calls)) if calls else 0
+
+    def _spend(self, work: Work) -> float:
         start_s = time.perf_counter()
-        wait_for(events := self._in_turn(partial(_enqueue, calls)))
+        wait_for(events := self._in_turn(work))
         self.waited_s += time.perf_counter() - start_s
         self.spent_s += (seconds := span_s(events))
         return seconds
@@ -101,6 +120,13 @@ class DryRuns:
             wait_for(_enqueue(calls, self._queue))
 
     def refill(self, zeros: Zeros = Zeros.HALF) -> None:
+        if (pristine := self._pristine) is not None:
+            wait_for(self._copies)
+            if pristine:
+                self._spend(
+                    lambda queue: [cl.enqueue_copy(queue, self.memory[n], each) for n, each in pristine.items()]
+                )
+            return
         fills = []
         for number in self._written if zeros is self._zeros else range(len(self.memory)):
             bits = _BITS.get(dtype := self._dtypes[number]) or _BITS.get(dtype[:1]) or _FLOAT * 2
@@ -112,8 +138,9 @@ class DryRuns:
     def result(self, calls: Sequence[Loaded]) -> tuple[bytes, float]:
         """A digest of all that they leave in memory, always from the same start, and their seconds."""
         self.refill()
-        seconds = self.seconds(calls)
-        self.seconds([self._own("digest", self._blocks[n], self.memory[n], sums) for n, sums in self._sums.items()])
+        seconds = self._spend(partial(_enqueue, calls))
+        if digests := [self._own("digest", self._blocks[n], self.memory[n], sums) for n, sums in self._sums.items()]:
+            self._spend(partial(_enqueue, digests))
         parts = [np.empty(sums.size, np.uint8) for sums in self._sums.values()]
         for part, sums in zip(parts, self._sums.values(), strict=True):
             cl.enqueue_copy(self._queue, part, sums)

@@ -287,6 +287,12 @@ class Flight:
         self.own_arguments(ticket, now_s)
         self.run(ticket)
 
+    def memory(self, slot: int) -> tuple[cl.Buffer, int]:
+        """Of a bare plan, with its bytes."""
+        assert self._program
+        _, nbytes, param = self._program.layout.storages[slot]
+        return self._values[self._leading + param], nbytes
+
     def take_queue(self) -> cl.CommandQueue:
         self._lane.switch_to(self._queue)
         return self._queue

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.execute.launches import Shape
-from runtime.execute.tickets import Fused, Line, Step, Ticket
+from runtime.execute.tickets import Line, Step, Ticket
 from runtime.memory.buffers import Buffer
 from runtime.plan.variants import Pattern
 
@@ -22,11 +22,20 @@ def pattern_of(buffers: Iterable[Iterable[object]]) -> Pattern:
     return tuple([numbers.setdefault(buffer, len(numbers)) for each in buffers for buffer in each])
 
 
-def expect(line: Line, shapes: Sequence[Shape], pattern: Pattern, fused: Fused) -> None:
+def expect(line: Line, shapes: Sequence[Shape]) -> Step:
+    """From now on they are held."""
     step = line.openings.setdefault(shapes[0], Step())
     for shape in shapes[1:]:
         step = step.next.setdefault(shape, Step())
-    step.fused[pattern] = fused
+    return step
+
+
+def prune(steps: dict[Shape | None, Step]) -> None:
+    """Those that lead to nothing."""
+    for shape, step in list(steps.items()):
+        prune(step.next)
+        if not (step.next or step.fused or step.wanted):
+            del steps[shape]
 
 
 def step_for(line: Line, ticket: Ticket, failed: Callable[[], None]) -> Step | None:
@@ -54,6 +63,9 @@ def release(line: Line, failed: Callable[[], None]) -> bool:
     """As many as a fused kernel is known for run as that, and the rest as they are. Returns whether all went well."""
     held, steps, line.held, line.steps = line.held, line.steps, [], []
     now_s, ticket = time.perf_counter(), held[0]
+    for count, step in enumerate(steps, 1):
+        if step.wanted and not _overlap(buffers := [each.bound.buffers for each in held[:count]]):
+            step.wanted.pop(pattern_of(buffers), len)(held[:count])
     count, saved_s = _launch_fused(held, steps, now_s)
     try:
         for ticket in held[count:]:

@@ -8,9 +8,9 @@ from runtime.execute.launches import Launch, Shape
 from runtime.execute.tickets import Ticket
 from runtime.plan.fusing import hindrance, why_alone
 
-MOST_FUSED = 24
+_MOST_FUSED = 24
 _MOST_ARGUMENT_BYTES = 1024  # that every device takes
-_GLANCE = 128  # launches
+GLANCE = 128  # launches
 
 
 class Seen(NamedTuple):
@@ -26,7 +26,7 @@ def glance(tickets: Sequence[Ticket]) -> list[Seen]:
     """At those of one line."""
     return [
         Seen(each.id, form.shape, each.tokens, tuple(map(id, bound.buffers)), bool(bound.fusable), bool(each.share))
-        for each in tickets[:_GLANCE]
+        for each in tickets
         if (form := (bound := each.bound).form) and not form.shape.reference
     ]
 
@@ -44,7 +44,7 @@ def stretches(seen: Sequence[Seen]) -> Iterator[tuple[list[Seen], list[Seen]]]:
     run, kinds, nbytes = list[Seen](), dict[object, Seen](), 0
     for each in seen:
         own_bytes = sum([max(8, param.type.size * (param.kind == "value")) for param in each.shape.params])
-        full = len(run) == MOST_FUSED or nbytes + own_bytes > _MOST_ARGUMENT_BYTES
+        full = len(run) == _MOST_FUSED or nbytes + own_bytes > _MOST_ARGUMENT_BYTES
         if run and (full or each.id != run[-1].id + 1 or any(why_apart(earlier, each) for earlier in kinds.values())):
             yield run, _whole_rounds(run)
             run, kinds, nbytes = [], {}, 0
@@ -59,16 +59,19 @@ def why_apart(earlier: Seen, later: Seen) -> str:
         if why := why_alone(each.shape.layout):
             return f"{each.shape.name}: {why}"
         if not each.fusable or each.shape.tuning.is_asked:
-            return f"{each.shape.name} copies data, is split, or has a setting of its own"
+            return f"{each.shape.name} copies data, is split, or has a coarsening of its own"
     shared = [(a, b) for a, one in enumerate(earlier.buffers) for b, other in enumerate(later.buffers) if one == other]
     return hindrance(earlier.shape.layout, later.shape.layout, tuple(shared))
 
 
+def period_of(items: Sequence[object]) -> int:
+    """If they go round at least twice; or else their number."""
+    return next((each for each in range(1, len(items) // 2 + 1) if items[each:] == items[:-each]), len(items))
+
+
 def _whole_rounds(run: list[Seen]) -> list[Seen]:
     """A glance catches a loop anywhere. So that few kernels serve it, they start alike and have 2, 4 or 8 rounds."""
-    kinds = [(each.shape, each.buffers) for each in run]
-    period = next((each for each in range(1, len(run) // 2 + 1) if kinds[each:] == kinds[:-each]), None)
-    if not period:
+    if (period := period_of([(each.shape, each.buffers) for each in run])) == len(run):
         return run
     names = [each.shape.name for each in run[:period]]
     first = min(range(period), key=lambda start: names[start:] + names[:start])

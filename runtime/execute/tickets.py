@@ -1,7 +1,7 @@
 """Plans bound to buffers, each use of one, and the order in which a device gets them."""
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -31,11 +31,12 @@ class Fused(NamedTuple):
 
 
 class Step:
-    """Some launches in a row, with which a sequence begins that has a fused kernel."""
+    """Some launches in a row, with which a sequence begins that is to be held."""
 
     def __init__(self) -> None:
         self.next: dict[Shape | None, Step] = {}
         self.fused: dict[Pattern, Fused] = {}  # of the sequences that end here
+        self.wanted: dict[Pattern, Callable[[Sequence[Ticket]], None]] = {}  # each is called once, before they run
         self.balance_s = 0.0  # of a first step: what holding has saved, less what it has lost
 
 

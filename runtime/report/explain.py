@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise, zip_longest
 
 from runtime.access.boxes import Region
 from runtime.access.grid import Chunk
 from runtime.api.runtime import Runtime
 from runtime.engine.history import ChunkRecord
 from runtime.execute.launches import Launch, Shape
+from runtime.execute.scouting import foreseen, why_apart
 from runtime.job.model import Step
 from runtime.jobrun.jobs import JobResult
 from runtime.plan.layout import Binding, Layout
@@ -51,7 +53,9 @@ def describe_setting(step: Step, checked: Launch, device: str) -> str:
 
 def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
     explanations, records = [], result.by_kernel()
-    for task, step, checked in result.launches:
+    seen = foreseen([checked for _, _, checked in result.launches])
+    apart = [why_apart(*pair) for pair in pairwise(seen)]
+    for (task, step, checked), why_not_fused in zip_longest(result.launches, apart):
         if not (chunks := records.pop((task, checked.shape.name), None)):
             continue
         layout, (partition, why) = checked.shape.layout, checked.form.effective_class
@@ -75,14 +79,14 @@ def explain(rt: Runtime, result: JobResult) -> list[Explanation]:
                 split,
                 placement,
                 "; ".join(settings) + (f" (its local size stays: {layout.tied})" if layout.tied else ""),
-                *_rewriting(rt, checked.shape, sorted({each.device for each in chunks})),
+                *_rewriting(rt, checked.shape, sorted({each.device for each in chunks}), why_not_fused),
                 buffers,
             )
         )
     return explanations
 
 
-def _rewriting(rt: Runtime, shape: Shape, devices: list[str]) -> tuple[str, list[str]]:
+def _rewriting(rt: Runtime, shape: Shape, devices: list[str], why_not_fused: str | None) -> tuple[str, list[str]]:
     tuning, parts = shape.tuning, []
     why = obstacle(shape.layout) or ("it has a coarsening of its own" if tuning.is_asked else "")
     why = why or ("it has not run for long enough" if rt.session.library.online else "tuning is off")
@@ -93,6 +97,7 @@ def _rewriting(rt: Runtime, shape: Shape, devices: list[str]) -> tuple[str, list
         )
     fusions = [each for each in rt.rewrites if each.kernels[1:] and shape.name in each.kernels]
     parts += map(str, fusions)
+    parts += [f"not fused with the next: {why_not_fused}"] if why_not_fused else []
     sources = [*(tuning.settings[id].text for id in devices), *(each.source for each in fusions)]
     return "; ".join(parts), list(dict.fromkeys(filter(None, sources)))
 

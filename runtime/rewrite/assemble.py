@@ -147,7 +147,8 @@ class _Kernel:
         if jam != UNJAMMED and any(_COLLECTIVE.search(call.op) for call in code.calls()):
             raise Unfit("its work-items call a collective function")
         has_local = any(each.kind == "declare" and each.number == UNFOLLOWED for each in code.kernel.body.walk())
-        start_over = "" if jam == UNJAMMED or has_local or synchronises(code.kernel.body) else f"goto {apart}"
+        cooperates = stage.group and (has_local or synchronises(code.kernel.body))
+        start_over = "" if jam == UNJAMMED or cooperates else f"goto {apart}"
         if outside := self._outside(stage, last_lane):
             lines.append(f"if ({outside}) {start_over or leave};")
         merged = Jam(code, jam, prefix, leave, start_over, f"tandem_lane{number}_").lines(arguments)

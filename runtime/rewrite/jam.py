@@ -28,7 +28,7 @@ class _Divergence(Exception):
 
 
 def synchronises(node: Node) -> bool:
-    return any(re.search("barrier|fence", call.op) for call in builtin_calls(node))
+    return any("barrier" in call.op for call in builtin_calls(node))
 
 
 class Jam:

@@ -1,6 +1,6 @@
 """Which inputs could make a kernel run for ever, or go astray in its private or local arrays.
 
-A rewritten kernel is tried on made-up data, which is safe only if the data has no say in that.
+A kernel may be tried on made-up data only if the data has no say in that.
 """
 
 from collections import defaultdict
@@ -89,7 +89,7 @@ class _Flow:
         in_table = bool(memories) and all(_is_table(uncast(each)) for each in memories)
         if not all(map(_is_global, memories)) and (found or not in_table):
             self._steering |= found.union(*control)  # a branch may be all that keeps the index within bounds
-        return found if in_table else found | {MEMORY}
+        return found if in_table or node.type.kind == "array" else found | {MEMORY}
 
     def _call(self, function: Function, arguments: list[Inputs], control: Control) -> Inputs:
         for param, inputs in zip(function.params, arguments, strict=True):

@@ -2,7 +2,8 @@
 
 import time
 
-from runtime.execute.rewriter import LEAST_BUSY_S, Rewrite
+from runtime.execute.rewriter import LEAST_BUSY_S
+from runtime.execute.subjects import Rewrite
 from runtime.jobrun.jobs import run_job
 from runtime.jobrun.setup import Setup
 

@@ -1,5 +1,6 @@
 """The search for a faster kernel for some launches. A variant must give their bits, and be clearly faster."""
 
+import contextlib
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.device import Device
 from runtime.devices.dry_runs import DryRuns, Loaded, Work, Zeros
-from runtime.devices.flight import Program, Tokens
+from runtime.devices.flight import Flight, Program, Tokens
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import Event
 from runtime.errors import InputError
@@ -22,7 +23,7 @@ from runtime.rewrite.recipe import MEMORY, UNJAMMED, Triple, steering
 from runtime.tune.library import Tuning
 from runtime.tune.outcomes import Outcomes, Wish, describe, digest
 
-MEMORY_SHARE = 16  # made-up data may take one such part of the device's memory
+MEMORY_SHARE = 16  # trials may take one such part of the device's memory
 MARGIN = 0.08
 _MOST_TRIALS, _MOST_ROUNDS, _MOST_LANES = 8, 6, 64
 _CLEARLY, _HOPELESS = 1.3, 1.5
@@ -55,7 +56,7 @@ class Search:
         self.heavy = any(map(is_heavy, self.launches.layouts))
         self._expected: tuple[bytes, float] | None = None  # the plain kernels' digest; the seconds of what is in use
         if why := next(filter(None, map(obstacle, self.launches.layouts)), ""):
-            self.outcome.obstacle, self.outcome.finished = why, True
+            self.give_up(why)
 
     @cached_property
     def _memories(self) -> tuple[list[tuple[int, str]], set[int]]:
@@ -76,24 +77,35 @@ class Search:
         return [steering(each.edits.readings[self.device.id], each.summary.name) for each in self.launches.layouts]
 
     def open(self, in_turn: Callable[[Work], list[Event]]) -> DryRuns | None:
-        """Unless the launches cannot be tried on made-up data, which ends the search."""
-        try:
-            if not (why := self._unfit_for_trials()):
-                require_memory(0 if self.device.traits.is_gpu else 4 * self.nbytes, "")
+        """Unless there is no memory for that, which ends the search."""
+        nbytes, why = self.nbytes * (1 + self.needs_real_data), "there is no memory to try it in"
+        if nbytes * MEMORY_SHARE > self.device.memory_bytes:
+            why = f"trying it would take over 1/{MEMORY_SHARE} of the device's memory"
+        else:
+            with contextlib.suppress(InputError, *DEVICE_ERRORS):
+                require_memory(0 if self.device.traits.is_gpu else 4 * nbytes, "")
                 return DryRuns(self.device, *self._memories, in_turn)
-        except (InputError, *DEVICE_ERRORS):
-            why = "there is no memory to try it in"
-        self.outcome.obstacle, self.outcome.finished = why, True
+        self.give_up(why)
         return None
 
-    def _unfit_for_trials(self) -> str:
+    def give_up(self, why: str) -> None:
+        """For this process."""
+        self.outcome.obstacle, self.outcome.finished = why, True
+
+    @cached_property
+    def needs_real_data(self) -> bool:
+        """Its indices or loops follow its data."""
         for layout, inputs in zip(self.launches.layouts, self._steering, strict=True):
             led = {access for access in layout.summary.accesses if layout.summary.follows_data(access)}
             if MEMORY in inputs or not layout.footprint.stays_inside(led):
-                return "its indices or loops follow its data, so it cannot be tried on made-up data"
-        if self.nbytes * MEMORY_SHARE > self.device.memory_bytes:
-            return f"its arrays are over 1/{MEMORY_SHARE} of the device's memory"
-        return ""
+                return True
+        return False
+
+    def take_data(self, runs: DryRuns, flights: Sequence[Flight], tokens: Sequence[Tokens]) -> None:
+        """Of such launches, which are being held."""
+        runs.copy_from(flights, self.launches.memories)
+        self.members = [member._replace(tokens=own) for member, own in zip(self.members, tokens, strict=True)]
+        self._expected = None
 
     def describe(self) -> tuple[str, str]:
         """And the source of the best."""
@@ -146,7 +158,11 @@ class Search:
         """If it branches on integers, which in a real mask may be nearly all 0, or nearly none."""
         summaries = [layout.summary for layout in self.launches.layouts]
         has_integers = any(dtype[:1] in ("i", "u") for _, dtype in self._memories[0])
-        if has_integers and any(summary.follows_data(access) for summary in summaries for access in summary.accesses):
+        if (
+            has_integers
+            and not self.needs_real_data
+            and any(summary.follows_data(access) for summary in summaries for access in summary.accesses)
+        ):
             for zeros in (Zeros.ALL, Zeros.NONE):
                 runs.refill(zeros)
                 yield min(runs.seconds(rival), runs.seconds(rival)) / min(runs.seconds(calls), runs.seconds(calls))
@@ -157,6 +173,9 @@ class Search:
         memory = {storage: runs.memory[number] for storage, number in enumerate(self.launches.memories[index])}
         values = kernel_arguments(runs.context, layout, constants, memory)
         for param in layout.values:
+            if self.needs_real_data:
+                values[param] = tokens[param]
+                continue
             kind = layout.summary.params[param].type
             packer = _FLOATS.get(kind.dtype) if kind.kind == "number" and param not in self._steering[index] else None
             values[param] = (

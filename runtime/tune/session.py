@@ -20,7 +20,7 @@ from runtime.tune.search import next_candidate, usual_trials
 from runtime.tune.space import Target
 
 if TYPE_CHECKING:
-    from runtime.execute.rewriter import Rewrite
+    from runtime.execute.subjects import Rewrite
 
 _BUILD_S, _PATIENCE = 10, 50  # a trial is stopped after this long, and this many of the default's runs
 _TRIAL_RUNS = 7  # of the default, that a trial takes
