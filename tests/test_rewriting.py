@@ -397,7 +397,7 @@ def test_a_job_is_fused_from_its_first_launch_once_it_has_been_tuned(eager, tand
         settle(rt, lambda: [add((4096,), None, x, by) for by in (1, 2)])
     done = tandem("run", job, "--devices", "cpu", "--explain", "--verify", "--json").json
     first, second = (row["phases"]["kernel"] for row in done["history"])
-    assert done["verified"] and "add + add on cpu0: fused" in done["explain"][0]["rewriting"]
+    assert done["verified"] and "add, 2 times, on cpu0: fused" in done["explain"][0]["rewriting"]
     assert first["end_s"] == second["start_s"]
 
 

@@ -253,7 +253,7 @@ def test_online_trials_stay_within_their_share_and_find_a_better_size():
     for launch in range(1, 20_000):
         tuner.earn(usual_s := seconds(tuner.result.best))
         if setting := tuner.propose():
-            tuner.report(took_s := seconds(Candidate(*setting)), took_s)
+            tuner.report(took_s := seconds(setting), took_s)
             lost_s += took_s - usual_s
         assert lost_s <= online.SHARE * launch * seconds(Candidate()) + 5 * usual_s
     assert tuner.result.finished and seconds(tuner.result.best) < 0.9 * seconds(Candidate())
