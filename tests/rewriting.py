@@ -5,7 +5,7 @@ import time
 import pytest
 
 from runtime.execute import subjects
-from runtime.tune import rewriting
+from runtime.tune import rewriting, trials
 
 
 @pytest.fixture
@@ -13,8 +13,9 @@ def eager(monkeypatch, tmp_path):
     monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(subjects, "_WORTH_REWRITING_S", 0)
     monkeypatch.setattr(subjects, "_LEAST_HEAT", 0)
-    for name, value in {"MARGIN": -1, "_CLEARLY": 0, "_MOST_TRIALS": 1}.items():
-        monkeypatch.setattr(rewriting, name, value)
+    monkeypatch.setattr(trials, "MARGIN", -2)
+    monkeypatch.setattr(trials, "_CLEARLY", 0)
+    monkeypatch.setattr(rewriting, "_MOST_TRIALS", 1)
 
 
 def settle(rt, launches):

@@ -1,4 +1,4 @@
-"""Random chains with aliasing, halos, guards and reads in between, fused wherever that is proven, against NumPy."""
+"""Random chains with aliasing, halos, guards and reads in between, fused or tiled, against NumPy."""
 
 import random
 from itertools import product
@@ -8,7 +8,9 @@ import pytest
 
 from runtime import Runtime
 from runtime.access.footprint import Strided
+from runtime.execute import subjects
 from runtime.plan.fusing import _is_private
+from runtime.tune import rewriting
 from tests import generate
 from tests.rewriting import settle
 from tests.test_faults import by_class
@@ -36,8 +38,10 @@ SOURCE = "#define OUT(at) out[at]\n#define IN(at) (3 * in[at] + by)\n" + "".join
 )
 
 
-@pytest.mark.parametrize("seed", range(8 * generate.ROUNDS))
-def test_any_chain_gives_the_result_of_its_launches_in_order(rt, eager, invariants, seed):
+@pytest.mark.parametrize("seed", range(10 * generate.ROUNDS))
+def test_any_chain_gives_the_result_of_its_launches_in_order(rt, eager, invariants, monkeypatch, seed):
+    monkeypatch.setattr(subjects, "_WORTH_TILING_BYTES", 0 if seed % 4 else 1 << 30)
+    monkeypatch.setattr(rewriting, "_BAND_BYTES", 300 + 100 * (seed % 5))
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     wanted = list(numbers.integers(0, 2**32, (4, N), np.uint32))
     favourite, partition, chain = rng.choice(["own", "guarded", "strides", "pairs"]), 10 * (seed % 2), []
@@ -68,8 +72,8 @@ def test_any_chain_gives_the_result_of_its_launches_in_order(rt, eager, invarian
             fresh.wait()
             assert all((np.asarray(got) == each).all() for got, each in zip(arrays, wanted, strict=True)), chain
         # So it was the proof that kept them right, and not the comparison.
-        fusions = [each for each in fresh.rewrites if each.kernels[1:]]
-        assert fusions and all(each.source for each in fusions), (chain, [each.description for each in fusions])
+        said = [each.description for each in fresh.rewrites if each.kernels[1:]]
+        assert said and not any(each.startswith("not") for each in said), (chain, said)
 
 
 def test_accesses_that_are_called_private_share_no_byte_between_work_items():

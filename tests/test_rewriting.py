@@ -10,11 +10,11 @@ import pytest
 
 from runtime import DataLost, LocalMemory, RunError, Runtime
 from runtime.devices.programs import BuildError, Programs
-from runtime.execute import rewriter
+from runtime.execute import rewriter, subjects
 from runtime.plan.calls import Setting
 from runtime.plan.variants import Launches, variant
 from runtime.rewrite.recipe import MEMORY, steering
-from runtime.tune import rewriting
+from runtime.tune import rewriting, trials
 from tests import plain
 from tests.conftest import ROOT
 from tests.faults import Fault
@@ -266,7 +266,7 @@ def test_a_device_that_fails_among_fused_launches(rt, eager, monkeypatch, invari
 def test_the_next_runtime_starts_with_what_was_found(eager, monkeypatch):
     with Runtime(devices="cpu") as rt:
         settle(rt, Chain(rt))
-    monkeypatch.setattr(rewriting.Search, "open", None)
+    monkeypatch.setattr(trials.Trials, "open", None)
     with Runtime(devices="cpu") as rt:
         chain = Chain(rt)
         while not chain.is_fused():
@@ -288,7 +288,7 @@ def test_a_bad_variant_costs_only_time(eager, monkeypatch, flaw):
         return real(programs, text.replace("ONE = 1", "ONE = 5") if "tandem_given" in text else text, *args)
 
     monkeypatch.setattr(Programs, "_build", build)
-    monkeypatch.setattr(rewriting, "MEMORY_SHARE", 1 << 40 if flaw == "too large" else 16)
+    monkeypatch.setattr(trials, "MEMORY_SHARE", 1 << 40 if flaw == "too large" else 16)
     with Runtime() as rt:
         settle(rt, chain := Chain(rt))
         (fusion,) = [each for each in rt.rewrites if each.kernels == ("add", "add")]
@@ -361,6 +361,62 @@ def test_run_explains_and_verifies_a_stored_variant(eager, tandem, write):
     done = tandem("run", job, "--devices", "cpu", "--explain", "--show-source", "--verify")
     assert not done.status and "rewriting: cpu0 specialised" in done.out and "restrict" in done.out
     assert "tuning is off" in tandem("run", job, "--devices", "cpu", "--explain", "--no-tuning").out
+
+
+@pytest.fixture
+def tiling(eager, monkeypatch):
+    monkeypatch.setattr(subjects, "_WORTH_TILING_BYTES", 0)
+    monkeypatch.setattr(rewriting, "_BAND_BYTES", 4096)
+
+
+SMOOTH = """
+__kernel void smooth(__global const uint *a, __global uint *b, int n) {
+    int x = get_global_id(0), y = get_global_id(1), i = y * n + x;
+    if (y > 0 && y < n - 2) b[i] = a[i - n] + 3 * a[i] + a[i + 2 * n];
+}"""
+
+
+class Smoothing:
+    def __init__(self, rt):
+        self.kernel, self.wanted = (
+            rt.kernel(SMOOTH, "smooth"),
+            np.random.default_rng(0).integers(0, 99, (2, 67, 67), np.uint32),
+        )
+        self.arrays = [rt.array(self.wanted[0]), self.wanted[1].copy()]
+
+    def __call__(self, steps=8):
+        tasks = [
+            self.kernel((67, 67), None, self.arrays[step % 2], self.arrays[1 - step % 2], 67) for step in range(steps)
+        ]
+        for step in range(steps):
+            a, b = self.wanted[step % 2], self.wanted[1 - step % 2]
+            b[1:-2] = a[:-3] + 3 * a[1:-2] + a[3:]
+        return tasks
+
+
+def test_a_stencil_s_steps_run_in_skewed_bands(tiling, invariants):
+    with Runtime(devices="cpu") as rt:
+        settle(rt, smoothing := Smoothing(rt))
+        assert any("tiled in 8 bands" in each.description for each in rt.rewrites)
+        rt.session.executor.always_timed = True
+        rt.session.tidy_up()
+        for steps in (3, 19, 8):
+            first, *_, last = smoothing(steps)
+            rt.wait()
+            assert (np.array(smoothing.arrays) == smoothing.wanted).all()
+        assert last.history[0].phases["kernel"].start_s < first.history[0].phases["kernel"].end_s
+
+
+@pytest.mark.parametrize("kind", ["hiccup", "skips a kernel"])
+def test_a_failure_among_the_bands_is_never_taken_for_a_result(tiling, invariants, monkeypatch, kind):
+    rt = Runtime(devices="cpu")
+    settle(rt, smoothing := Smoothing(rt))
+    rt.session.rewriter.close()
+    fault = Fault(monkeypatch, rt.hardware[0], kind, 20)
+    with pytest.raises(RunError):
+        smoothing()[-1].result()
+    assert fault.struck
+    rt.session.close()
 
 
 def test_fused_stages_round_their_floats_as_they_did_apart(untuned):

@@ -1,4 +1,4 @@
-"""Holds back launches that have often been followed at once by certain others, to run them all as one kernel.
+"""Holds back launches that have often been followed at once by certain others, to fuse or tile them.
 
 A held ticket is in the log like any other, only without events. Whatever needs it, or goes to its line and does not
 continue the sequence, releases it first. Callers hold the lock.
@@ -60,14 +60,14 @@ def hold(line: Line, ticket: Ticket, step: Step, failed: Callable[[], None]) -> 
 
 
 def release(line: Line, failed: Callable[[], None]) -> bool:
-    """As many as a fused kernel is known for run as that, and the rest as they are. Returns whether all went well."""
+    """As many as have a substitute run as that, and the rest as they are. Returns whether all went well."""
     held, steps, line.held, line.steps = line.held, line.steps, [], []
     now_s, ticket = time.perf_counter(), held[0]
     for count, step in enumerate(steps, 1):
         if step.wanted and not _overlap(buffers := [each.bound.buffers for each in held[:count]]):
             step.wanted.pop(pattern_of(buffers), len)(held[:count])
-    count, saved_s = _launch_fused(held, steps, now_s)
     try:
+        count, saved_s = _launch_together(held, steps, now_s)
         for ticket in held[count:]:
             ticket.bound.flight.run_held(ticket, now_s)
         ticket.bound.flight.flush()
@@ -83,7 +83,7 @@ def release(line: Line, failed: Callable[[], None]) -> bool:
     return True
 
 
-def _launch_fused(held: list[Ticket], steps: list[Step], now_s: float) -> tuple[int, float]:
+def _launch_together(held: list[Ticket], steps: list[Step], now_s: float) -> tuple[int, float]:
     """Returns how many, and what that should save."""
     for count in range(len(held), 1, -1):
         if known := steps[count - 1].fused:
@@ -91,10 +91,14 @@ def _launch_fused(held: list[Ticket], steps: list[Step], now_s: float) -> tuple[
             buffers = [ticket.bound.buffers for ticket in tickets]
             if (fused := known.get(pattern := pattern_of(buffers))) and not _overlap(buffers):
                 try:
-                    fused.kernel.launch([ticket.bound.flight for ticket in tickets], tickets, now_s)
-                except DEVICE_ERRORS:  # the launches themselves will tell whether it is the device
+                    fused.substitute.launch([ticket.bound.flight for ticket in tickets], tickets, now_s)
+                except DEVICE_ERRORS as error:
                     del known[pattern]
-                    return len(tickets) * bool(tickets[0].events), 0
+                    if fused.substitute.is_one and not tickets[0].events:
+                        return 0, 0  # the launches themselves will tell whether it is the device
+                    for ticket in tickets:
+                        ticket.fault, ticket.bound.flight.torn = error, True
+                    raise
                 return count, fused.saved_s
     return 0, 0
 

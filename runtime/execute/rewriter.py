@@ -15,16 +15,17 @@ from functools import partial
 
 from runtime.devices.crew import Crew
 from runtime.devices.dry_runs import DryRuns, Work
-from runtime.devices.fused import FusedKernel
+from runtime.devices.fused import Substitute
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import Event
 from runtime.execute.fusing import expect, prune
 from runtime.execute.launches import Launch
 from runtime.execute.log import Log
-from runtime.execute.scouting import GLANCE, Seen, foreseen, glance, stretches
+from runtime.execute.scouting import GLANCE, Seen, foreseen, glance, is_one_stretch
 from runtime.execute.subjects import Subject, Subjects
 from runtime.execute.tickets import Fused, Line, Ticket
 from runtime.tune.library import Library
+from runtime.tune.trials import Rejected
 
 SHARE = 0.04
 LEAST_BUSY_S = 0.3  # a build cannot be broken off, so a briefer program would feel it when it ends
@@ -41,11 +42,16 @@ class _Bench:
     """The memory for a subject's trials."""
 
     def __init__(self, subject: Subject, runs: DryRuns) -> None:
-        self.subject, self.runs, self.has_data, self.glances = subject, runs, not subject.search.needs_real_data, 0
+        self.subject, self.runs, self.has_data, self.glances = (
+            subject,
+            runs,
+            not subject.search.trials.needs_real_data,
+            0,
+        )
 
     def take_data(self, held: Sequence[Ticket]) -> None:
         with contextlib.suppress(*DEVICE_ERRORS):
-            self.subject.search.take_data(
+            self.subject.search.trials.take_data(
                 self.runs, [each.bound.flight for each in held], [each.tokens for each in held]
             )
             self.has_data = True
@@ -92,7 +98,7 @@ class Rewriter:
             for line in [self._log.work[id] for id in first.able]:
                 for count in self._library.outcomes.fusions(line.device, first.shape.tuning.source):
                     seen = foreseen(launches[start : start + count])
-                    if len(seen) == count and len(list(stretches(seen))) == 1:
+                    if len(seen) == count and (is_one_stretch(seen) or is_one_stretch(seen, tiled=True)):
                         self._crew.start(partial(self._recall, line, seen)).wait()
 
     def _recall(self, line: Line, seen: list[Seen]) -> None:
@@ -134,14 +140,16 @@ class Rewriter:
 
     def _open(self, subject: Subject) -> None:
         self._drop_bench()
-        if runs := subject.search.open(partial(self._in_turn, subject.line)):
-            self._bench = bench = _Bench(subject, runs)
-            if not bench.has_data:
-                wanted = {subject.search.launches.pattern: bench.take_data}
-                self._log.guard.run(lambda: expect(subject.line, subject.shapes).wanted.update(wanted))
+        try:
+            self._bench = bench = _Bench(subject, subject.search.trials.open(partial(self._in_turn, subject.line)))
+        except Rejected as rejection:
+            return subject.search.give_up(str(rejection))
+        if not bench.has_data:
+            wanted = {subject.search.launches.pattern: bench.take_data}
+            self._log.guard.run(lambda: expect(subject.line, subject.shapes).wanted.update(wanted))
 
     def _drop_bench(self) -> None:
-        if (bench := self._bench) and bench.subject.search.needs_real_data:
+        if (bench := self._bench) and bench.subject.search.trials.needs_real_data:
             self._log.guard.run(self._want_nothing, bench.subject)
         self._bench = None
 
@@ -158,7 +166,7 @@ class Rewriter:
             self._adopt(stored)
         if (
             (bench := self._bench)
-            and bench.subject.search.needs_real_data
+            and bench.subject.search.trials.needs_real_data
             and bench.subject in self.subjects.candidates()
         ):
             bench.glances += not bench.has_data
@@ -171,29 +179,27 @@ class Rewriter:
     def _is_affordable(self, subject: Subject) -> bool:
         device, cost_s = subject.line.device, _TRIAL_RUNS * sum(subject.seconds)
         if not device.traits.is_gpu:
-            cost_s += _BUILD_S / device.units + subject.search.nbytes / _CPU_BYTES_A_SECOND
+            cost_s += _BUILD_S / device.units + subject.search.trials.nbytes / _CPU_BYTES_A_SECOND
         return self._busy_s >= LEAST_BUSY_S and cost_s <= self.credit_s
 
     def _try(self, subject: Subject, runs: DryRuns) -> None:
         device, before_s, start_s = subject.line.device, runs.spent_s, time.perf_counter() - runs.waited_s
-        if subject.search.step(runs):
+        if subject.search.step(runs, self.subjects.hurdle(subject)):
             self._adopt(subject)
         host_s = time.perf_counter() - runs.waited_s - start_s
         self.credit_s -= runs.spent_s - before_s + (0 if device.traits.is_gpu else host_s / device.units)
 
     def _adopt(self, subject: Subject) -> None:
         search, device, first, subject.in_use = subject.search, subject.line.device, subject.shapes[0], True
-        assert search.best
         try:
-            kernel = device.resources.programs.kernel(search.best.text, first.layout.source.options, first.name)
+            substitute = Substitute(device.resources.programs, search.launches, search.best, subject.seconds)
         except DEVICE_ERRORS:
             return None
-        if not subject.is_fusion:
-            first.tuning.rewrite(device.id, search.best)
+        if not subject.is_several:
+            first.tuning.rewrite(device.id, search.outcome.best.setting._replace(text=search.best[0].call.text))
             return self._log.guard.run(lambda: None if self._log.trouble else self._log.retract_all())
-        fused = FusedKernel(kernel, search.launches.range(search.best, device.traits), subject.seconds)
         saved_s = sum(subject.seconds) * (1 - 1 / search.outcome.gain)
-        entry = {search.launches.pattern: Fused(fused, saved_s)}
+        entry = {search.launches.pattern: Fused(substitute, saved_s)}
         return self._log.guard.run(lambda: expect(subject.line, subject.shapes).fused.update(entry))
 
     def _in_turn(self, line: Line, work: Work) -> list[Event]:

@@ -1,4 +1,4 @@
-"""Finds, in a glance at the launches that a device has queued, those that could run as one kernel."""
+"""Finds, in a glance at the launches that a device has queued, those that could be fused or tiled."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runtime.devices.flight import Tokens
 from runtime.execute.launches import Launch, Shape
 from runtime.execute.tickets import Ticket
-from runtime.plan.fusing import hindrance, why_alone
+from runtime.plan import fusing, tiling
 
 _MOST_FUSED = 24
 _MOST_ARGUMENT_BYTES = 1024  # that every device takes
@@ -39,13 +39,13 @@ def foreseen(launches: Sequence[Launch]) -> list[Seen]:
     ]
 
 
-def stretches(seen: Sequence[Seen]) -> Iterator[tuple[list[Seen], list[Seen]]]:
-    """All of them, cut where the next cannot be fused. Each comes with what one kernel should stand for."""
+def stretches(seen: Sequence[Seen], tiled: bool = False) -> Iterator[tuple[list[Seen], list[Seen]]]:
+    """All of them, cut where the next cannot be fused, or tiled. Each comes with the launches to do that to."""
     run, kinds, nbytes = list[Seen](), dict[object, Seen](), 0
     for each in seen:
         own_bytes = sum([max(8, param.type.size * (param.kind == "value")) for param in each.shape.params])
         full = len(run) == _MOST_FUSED or nbytes + own_bytes > _MOST_ARGUMENT_BYTES
-        if run and (full or each.id != run[-1].id + 1 or any(why_apart(earlier, each) for earlier in kinds.values())):
+        if run and (full or each.id != run[-1].id + 1 or any(why_apart(one, each, tiled) for one in kinds.values())):
             yield run, _whole_rounds(run)
             run, kinds, nbytes = [], {}, 0
         run.append(each)
@@ -54,14 +54,19 @@ def stretches(seen: Sequence[Seen]) -> Iterator[tuple[list[Seen], list[Seen]]]:
         yield run, _whole_rounds(run)
 
 
-def why_apart(earlier: Seen, later: Seen) -> str:
+def why_apart(earlier: Seen, later: Seen, tiled: bool = False) -> str:
     for each in (earlier, later):
-        if why := why_alone(each.shape.layout):
+        if why := (tiling.why_whole if tiled else fusing.why_alone)(each.shape.layout):
             return f"{each.shape.name}: {why}"
         if not each.fusable or each.shape.tuning.is_asked:
             return f"{each.shape.name} copies data, is split, or has a coarsening of its own"
     shared = [(a, b) for a, one in enumerate(earlier.buffers) for b, other in enumerate(later.buffers) if one == other]
-    return hindrance(earlier.shape.layout, later.shape.layout, tuple(shared))
+    return (tiling.hindrance if tiled else fusing.hindrance)(earlier.shape.layout, later.shape.layout, tuple(shared))
+
+
+def is_one_stretch(seen: Sequence[Seen], tiled: bool = False) -> bool:
+    """Whether they may follow each other. They need not have been seen to."""
+    return len(list(stretches([each._replace(id=number) for number, each in enumerate(seen)], tiled))) == 1
 
 
 def period_of(items: Sequence[object]) -> int:

@@ -1,16 +1,19 @@
 """The launches that a program spends its time in, alone or in a row, and which of them to rewrite next."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runtime.execute.fusing import pattern_of
-from runtime.execute.scouting import Seen, period_of, stretches
+from runtime.execute.launches import Shape
+from runtime.execute.scouting import Seen, is_one_stretch, period_of, stretches
 from runtime.execute.tickets import Line
-from runtime.tune.outcomes import Outcomes
-from runtime.tune.rewriting import Member, Search
+from runtime.tune.outcomes import Outcomes, describe
+from runtime.tune.rewriting import BandSearch, KernelSearch
+from runtime.tune.trials import Member
 
 _LAUNCH_S, _WORTH_REWRITING_S = 5e-6, 30e-6
 _LEAST_HEAT, _LEAST_SIGHTINGS = 0.03, 3
+_WORTH_TILING_BYTES = 24 << 20
 _MOST_SUBJECTS, _MOST_A_KERNEL = 256, 8
 
 
@@ -20,7 +23,7 @@ class Rewrite(NamedTuple):
     kernels: tuple[str, ...]
     device: str
     description: str
-    source: str  # empty if they run as they are
+    source: str  # empty if they keep their own kernels
 
     def __str__(self) -> str:
         names = " + ".join(self.kernels[: (period := period_of(self.kernels))])
@@ -30,12 +33,15 @@ class Rewrite(NamedTuple):
 
 class Subject:
     def __init__(self, line: Line, seen: Sequence[Seen], outcomes: Outcomes) -> None:
-        self.line, self.shapes, self.is_fusion = line, [each.shape for each in seen], len(seen) > 1
+        """Several must be fit to be fused, or else to be tiled."""
+        self.line, self.shapes, self.is_several = line, [each.shape for each in seen], len(seen) > 1
+        self.is_tiled = not is_one_stretch(seen)
         members = [Member(each.shape.program, each.shape.tuning, each.tokens) for each in seen]
-        self.search = Search(line.device, members, pattern_of(each.buffers for each in seen), outcomes)
+        kind = BandSearch if self.is_tiled else KernelSearch
+        self.search = kind(line.device, members, pattern_of(each.buffers for each in seen), outcomes)
         self.heat_s, self.sightings, self.last_id = 0.0, 0, -1
         self.in_use = False  # its best, that is
-        if not self.is_fusion:
+        if not self.is_several:
             members[0].tuning.outcomes[line.device.id] = self.search.outcome
 
     @property
@@ -44,7 +50,7 @@ class Subject:
 
     @property
     def promise(self) -> float:
-        outcome, kind = self.search.outcome, 2 if self.is_fusion else 4 if self.search.heavy else 1
+        outcome, kind = self.search.outcome, 2 if self.is_several else 4 if self.search.heavy else 1
         return self.heat_s * kind / outcome.gain / (1 + len(outcome.tried)) ** 2
 
 
@@ -68,38 +74,62 @@ class Subjects:
         own_s = {shape: shape.timing.seconds(line.device.id, 1, False) for shape in {each.shape for each in seen}}
         scale, saved_s = seconds / max(_LAUNCH_S, sum([own_s[each.shape] + _LAUNCH_S for each in seen])), 0.0
         self._total_s += seconds
-        for run, fusable in stretches(seen):
-            alone = [each for each in run if own_s[each.shape] > _WORTH_REWRITING_S and not each.fused]
-            groups = [([each], [each]) for each in alone if not each.shape.tuning.is_asked]
-            for members, timed in groups + [(fusable, run)] * (len(fusable) > 1):
-                subject, heat_s = self.of(line, members), scale * sum([own_s[each.shape] + _LAUNCH_S for each in timed])
-                subject.heat_s += heat_s
-                subject.sightings += members[0].id > subject.last_id
-                subject.last_id = members[0].id
-                saved_s += heat_s * (subject.search.outcome.gain - 1) * (members[0].fused == subject.is_fusion)
+        for members, timed in _groups(line, seen, own_s):
+            subject, heat_s = self.of(line, members), scale * sum([own_s[each.shape] + _LAUNCH_S for each in timed])
+            subject.heat_s += heat_s
+            subject.sightings += members[0].id > subject.last_id
+            subject.last_id = members[0].id
+            saved_s += heat_s * (subject.search.outcome.gain - 1) * (members[0].fused == subject.is_several)
         return saved_s
 
+    def hurdle(self, subject: Subject) -> float:
+        """Bands take the place of the fused kernels among their launches."""
+        fused = [each for each in self if subject.is_tiled and each.is_several and not each.is_tiled]
+        return max([1, *(each.search.outcome.gain for each in fused if set(each.shapes) <= set(subject.shapes))])
+
     def candidates(self) -> list[Subject]:
-        """Heavy kernels are jammed before they are fused, and no kernel has more than a few sets of variants."""
+        """Heavy kernels are jammed before they are fused, and tiling comes last. No kernel has many variants."""
         hot = [
             each
             for each in self
             if each.heat_s >= _LEAST_HEAT * self._total_s and each.sightings >= _LEAST_SIGHTINGS
             if not (each.search.outcome.finished or each.line.device.health.retired)
         ]
-        fused = {shape for each in self if each.is_fusion and each.in_use for shape in each.shapes}
-        unjammed = {each.shapes[0] for each in hot if each.search.heavy and not each.is_fusion} - fused
+        fused = {shape for each in self if each.is_several and each.in_use for shape in each.shapes}
+        unjammed = {each.shapes[0] for each in hot if each.search.heavy and not each.is_several} - fused
+        untiled = {shape for each in hot if not each.is_tiled for shape in each.shapes} - fused
         begun = [each.shapes[0].costs for each in self if each.search.outcome.tried]
         return [
             each
             for each in hot
-            if not (unjammed if each.is_fusion else fused).intersection(each.shapes)
+            if not (untiled if each.is_tiled else unjammed if each.is_several else fused).intersection(each.shapes)
             if each.search.outcome.tried or begun.count(each.shapes[0].costs) < _MOST_A_KERNEL
         ]
 
     def rewrites(self) -> list[Rewrite]:
         return [
-            Rewrite(tuple([shape.name for shape in each.shapes]), each.line.device.id, *each.search.describe())
+            Rewrite(
+                tuple([shape.name for shape in each.shapes]),
+                each.line.device.id,
+                describe(each.search.outcome),
+                each.search.best[0].call.text if each.search.best and not each.is_tiled else "",
+            )
             for each in self
             if each.search.outcome.tried or each.search.outcome.finished
         ]
+
+
+def _groups(line: Line, seen: Sequence[Seen], own_s: Mapping[Shape, float]) -> Iterator[tuple[list[Seen], list[Seen]]]:
+    """Those worth a look, each with the launches whose time it would shorten."""
+    for each in seen:
+        if own_s[each.shape] > _WORTH_REWRITING_S and not (each.fused or each.shape.tuning.is_asked):
+            yield [each], [each]
+    yield from ((members, run) for run, members in stretches(seen) if members[1:])
+    if line.device.in_place and _nbytes(seen) >= _WORTH_TILING_BYTES:
+        for run, members in stretches(seen, tiled=True):
+            if _nbytes(members) >= _WORTH_TILING_BYTES and not is_one_stretch(members):
+                yield members, run
+
+
+def _nbytes(seen: Sequence[Seen]) -> int:
+    return sum({id: slot[1] for each in seen for id, slot in zip(each.buffers, each.shape.slots, strict=True)}.values())

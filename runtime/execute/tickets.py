@@ -10,7 +10,7 @@ from runtime.access.grid import Chunk, Grid
 from runtime.devices.crew import Crew
 from runtime.devices.device import Device
 from runtime.devices.flight import Flight, Tokens
-from runtime.devices.fused import FusedKernel
+from runtime.devices.fused import Substitute
 from runtime.devices.launching import Event
 from runtime.devices.pinning import PinnedMemory
 from runtime.devices.timing import Stamps
@@ -26,7 +26,7 @@ MOST_AHEAD = 1024  # launches on one line
 
 
 class Fused(NamedTuple):
-    kernel: FusedKernel
+    substitute: Substitute
     saved_s: float
 
 

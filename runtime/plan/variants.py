@@ -4,11 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runtime.plan.calls import NdRange, Setting, Traits, exact_range, is_grouped
+from runtime.plan.calls import KernelCall, NdRange, Setting, Traits, exact_range, is_grouped, plan_call
 from runtime.plan.layout import GRID, Layout
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Stage, Triple, rewritten
 
 Pattern = tuple[int, ...]  # for each slot of each launch in turn, a number that is the same for the same buffer
+
+
+class Part(NamedTuple):
+    """One call of a kernel, which takes the arguments of these launches in turn."""
+
+    members: tuple[int, ...]
+    call: KernelCall
 
 
 class Launches(NamedTuple):
@@ -32,9 +39,19 @@ class Launches(NamedTuple):
         """Of the grid that holds them all."""
         return tuple([max(each) for each in zip(*(layout.grid.size for layout in self.layouts), strict=True)])
 
-    def range(self, setting: Setting, traits: Traits) -> NdRange:
+    def nd_range(self, setting: Setting, traits: Traits) -> NdRange:
         largest = max(self.layouts, key=lambda layout: math.prod(layout.grid.size))
         return exact_range(largest, self.size, tuple([(0, size) for size in self.size]), setting, traits)
+
+    def as_one(self, setting: Setting, traits: Traits) -> Part:
+        call = KernelCall(setting.text, [], [self.nd_range(setting, traits)], False, True)
+        return Part(tuple(range(len(self.layouts))), call)
+
+    def apart(self, settings: Sequence[Setting], traits: Traits) -> list[Part]:
+        return [
+            Part((number,), plan_call(layout, layout.grid.whole, None, setting, traits))
+            for number, (layout, setting) in enumerate(zip(self.layouts, settings, strict=True))
+        ]
 
 
 class Variant(NamedTuple):
@@ -71,7 +88,7 @@ def variant(launches: Launches, device: str, traits: Traits, wish: Setting) -> V
         return Variant(None, "the factor does not divide its local size")
     pairs = zip(launches.layouts, launches.memories, strict=True)
     stages = tuple([_stage(layout, memories, device, wish.exact) for layout, memories in pairs])
-    covered = _triple([*map(int.__mul__, launches.range(wish, traits)[0], wish.jam)], 1) if wish.exact else None
+    covered = _triple([*map(int.__mul__, launches.nd_range(wish, traits)[0], wish.jam)], 1) if wish.exact else None
     made = rewritten(
         Recipe(stages, len(first.grid.size), wish.jam, traits.lock_step, covered, traits.is_gpu, wish.bounded)
     )

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from runtime.plan.calls import DEFAULT, Setting
 from runtime.plan.layout import Layout
-from runtime.plan.variants import Launches, Variant, coarsened, obstacle
+from runtime.plan.variants import Launches, Variant, coarsened, obstacle, variant
 from runtime.tune import results
-from runtime.tune.outcomes import Outcome, Outcomes
+from runtime.tune.outcomes import Outcome, Outcomes, digest
 from runtime.tune.results import Candidate, Result
 
 if TYPE_CHECKING:
@@ -68,12 +68,21 @@ class Tuning:
         self.outcomes: dict[str, Outcome] = {}  # of the search for a rewritten kernel
         self.uncoarsened = ""  # why it is not as the user has asked
         self._tuners: dict[str, OnlineTuner | None] = {}
-        for id, device in library.devices.items():
+        for device in library.devices.values():
             self._choose(device, coarsen.get(device.info.kind))
             if library.stored and not (coarsen or obstacle(layout)):
-                self.outcomes[id], setting = library.outcomes.find(device, [source], Launches.of(layout))
+                self._recall(device)
+
+    def _recall(self, device: "Device") -> None:
+        """The rewritten kernel that an earlier run has found, if its text comes out the same."""
+        if outcome := self._library.outcomes.find(device, [self.source], launches := Launches.of(self._layout)):
+            setting = (
+                variant(launches, device.id, device.traits, outcome.best.setting).setting if outcome.digest else None
+            )
+            if outcome.digest == digest([setting.text] if setting else [], outcome.best):
+                self.outcomes[device.id] = outcome
                 if setting:
-                    self.rewrite(id, setting)
+                    self.rewrite(device.id, setting)
 
     def _choose(self, device: "Device", asked: int | None) -> None:
         setting, why = self._setting(device, Candidate(None, asked or 1))

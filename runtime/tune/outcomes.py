@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from runtime import cache
 from runtime.plan.calls import Setting
-from runtime.plan.variants import Launches, variant
+from runtime.plan.variants import Launches
 from runtime.rewrite.recipe import UNJAMMED, Triple
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ class Wish(NamedTuple):
     jam: Triple = UNJAMMED
     local: tuple[int, ...] | None = None
     bounded: bool = False
+    bands: int = 0  # if the kernels stay as they are
 
     @property
     def setting(self) -> Setting:
@@ -49,13 +50,10 @@ class Outcomes:
             self._files[key] = cache.load("variants", key, dict[str, Outcome]) or {}
         return key, self._files[key]
 
-    def find(self, device: "Device", kernels: Sequence[str], launches: Launches) -> tuple[Outcome, Setting | None]:
-        """With its best. `kernels` are the digests of their sources. Whether a variant is legal is never stored."""
-        known, new = self._file(device, kernels[0])[1], Outcome(len(kernels))
-        if not (known and (outcome := known.get(_signature(kernels, launches)))):
-            return new, None
-        setting = variant(launches, device.id, device.traits, outcome.best.setting).setting if outcome.digest else None
-        return (outcome, setting) if outcome.digest == digest(setting) else (new, None)
+    def find(self, device: "Device", kernels: Sequence[str], launches: Launches) -> Outcome | None:
+        """`kernels` are the digests of their sources."""
+        known = self._file(device, kernels[0])[1]
+        return known.get(_signature(kernels, launches)) if known else None
 
     def fusions(self, device: "Device", kernel: str) -> set[int]:
         """Of how many launches there are some that begin with the kernel."""
@@ -68,18 +66,20 @@ class Outcomes:
         cache.store("variants", key, self._files[key])
 
 
-def describe(outcome: Outcome, fused: bool = False) -> str:
+def describe(outcome: Outcome) -> str:
+    jam, local, _, bands = outcome.best if outcome.digest else outcome.tried[0] if outcome.tried else Wish()
+    verb = "tiled" if bands else "fused" if outcome.launches > 1 else "specialised"
     if not outcome.digest:
-        return f"not {'fused' if fused else 'rewritten'}: {outcome.obstacle}"
-    jam, local, _ = outcome.best
-    steps = ["fused" if fused else "specialised"]
+        return f"not {verb}: {outcome.obstacle}"
+    steps = [f"{verb} in {bands} bands" if bands else verb]
     steps += [f"jammed {'x'.join(map(str, jam)).removesuffix('x1').removesuffix('x1')}"] * (jam != UNJAMMED)
     steps += [f"local {'x'.join(map(str, local))}"] if local else []
     return f"{', '.join(steps)}: {outcome.gain:.1f} times as fast"
 
 
-def digest(setting: Setting | None) -> str:
-    return cache.fingerprint(setting.text) if setting else ""
+def digest(texts: Sequence[str], wish: Wish) -> str:
+    """Bands take whichever kernels their launches have."""
+    return cache.fingerprint(wish.bands or list(texts)) if texts else ""
 
 
 def _signature(kernels: Sequence[str], launches: Launches) -> str:
