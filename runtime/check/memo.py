@@ -17,6 +17,7 @@ from runtime.execute.admission import fits_easily
 from runtime.execute.launches import Form, Launch
 from runtime.execute.session import Session
 from runtime.memory.buffers import Resident
+from runtime.plan.layout import GRID
 from runtime.plan.memory import address_of
 from schedulers.probing import SHORT_S
 
@@ -101,7 +102,10 @@ class Memo:
         return tuple(kind) if apart or not _overlap(args) else None
 
     def _note_new_shape(self, given: Given, kind: Hashable, launch: Launch) -> None:
-        """Once analysing a brief launch's like has cost more than its whole arrays could, they get a wide form."""
+        """Once analysing a brief launch's like has cost more than its whole arrays could, they get a wide form.
+
+        So do long ones that would lose nothing by it, since only launches of one form are rewritten together.
+        """
         shape, devices = launch.shape, self._session.devices
         if len(self.sweeps) > _MOST_SWEEPS:
             self.sweeps, self._sweep_of = {}, {}
@@ -112,7 +116,8 @@ class Memo:
         if sweep.analysed > _FEW_SHAPES and sweep.changing and not sweep.form and not shape.layout.grid.uneven:
             nbytes = sum(shape.layout.storage_bytes.values())
             brief = min(shape.timing.seconds(device.id, 1, False) for device in devices) < SHORT_S
-            if brief and all(fits_easily(nbytes, device) for device in devices):
+            unsplit = len(devices) == 1 and devices[0].in_place and GRID not in sweep.changing
+            if (brief or unsplit) and all(fits_easily(nbytes, device) for device in devices):
                 sweep.form = self._checked(given, wide=sweep.changing).form
                 self._sweep_of[sweep.form] = sweep, key[1]
 

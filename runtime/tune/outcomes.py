@@ -43,6 +43,7 @@ class Outcome(Struct):
 class Outcomes:
     def __init__(self) -> None:
         self._files: dict[tuple[object, ...], dict[str, Outcome]] = {}
+        self.afresh = False  # what is stored does not count
 
     def _file(self, device: "Device", kernel: str) -> tuple[tuple[object, ...], dict[str, Outcome]]:
         key = (VERSION, device.model, device.driver, device.added_options, kernel)
@@ -53,7 +54,7 @@ class Outcomes:
     def find(self, device: "Device", kernels: Sequence[str], launches: Launches) -> Outcome | None:
         """`kernels` are the digests of their sources."""
         known = self._file(device, kernels[0])[1]
-        return known.get(_signature(kernels, launches)) if known else None
+        return known.get(_signature(kernels, launches)) if known and not self.afresh else None
 
     def fusions(self, device: "Device", kernel: str) -> set[int]:
         """Of how many launches there are some that begin with the kernel."""

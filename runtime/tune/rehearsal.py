@@ -14,11 +14,12 @@ class Rehearsal:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
 
-    def run(self, seconds: float) -> list[Rewrite]:
+    def run(self, seconds: float, fresh: bool) -> list[Rewrite]:
         job, end_s, runs, run_s = self._setup.job(), time.perf_counter() + seconds, 0, 0.0
         with self._setup.runtime() as rt:
             session = rt.session
             session.library.online = False  # a glance in the middle of a run would miss its start
+            session.library.outcomes.afresh = fresh
             session.rewriter.hurry()
             while (start_s := time.perf_counter()) + run_s < end_s:
                 if runs >= _FEWEST_RUNS and session.rewriter.is_settled:

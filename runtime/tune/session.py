@@ -80,7 +80,7 @@ class Session:
         if self._left_s < _GRACE_S:
             return []
         with Remote(partial(_rehearsal, self._setup)) as remote, contextlib.suppress(Lost, TandemError):
-            return list(remote.call("run", self._left_s, timeout_s=self._left_s + _BUILD_S))
+            return list(remote.call("run", self._left_s, self._fresh, timeout_s=self._left_s + _BUILD_S))
         return []  # the job cannot run to its end, which the outcomes tell
 
     def _resumed(self, target: Target) -> Result:

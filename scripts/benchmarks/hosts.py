@@ -20,22 +20,37 @@ from runtime.plan.memory import aligned_zeros
 _NEARLY = 0.9  # of the final speed
 
 
+class _Shared:
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+
+
 class ByTandem:
     """On ordinary NumPy arrays."""
 
     def __init__(self, rt: Runtime, source: Path) -> None:
         self._rt, self._source, self.keep, self.wait = rt, source, rt.array, rt.wait
+        self._shared: list[_Shared] = []
+        self._bound: list[tuple[list[Any], tuple[Any, ...]]] = []
 
     def bind(self, name: str, size: tuple[int, ...], *args: Any) -> Callable[..., Any]:
-        kernel = self._rt.kernel(self._source, name)
-        at = next((index for index, arg in enumerate(args) if arg is ...), len(args))
-        return lambda *value: kernel(size, None, *args[:at], *value, *args[at + 1 :])
+        kernel, at = self._rt.kernel(self._source, name), args.index(...) if ... in args else len(args)
+        self._bound.append((own := _arrays(args), args))
+        return lambda *value: kernel(size, None, *own[:at], *value, *own[at + 1 :])
 
     def share(self, array: NDArray[Any]) -> Any:
-        return array.copy()
+        self._shared.append(shared := _Shared(array.copy()))
+        return shared
+
+    def renew(self) -> None:
+        """The next pass has new host arrays."""
+        for shared in self._shared:
+            shared.array = shared.array.copy()
+        for own, args in self._bound:
+            own[:] = _arrays(args)
 
     def home(self, shared: Any) -> NDArray[Any]:
-        return np.asarray(shared)
+        return np.asarray(shared.array)
 
     def send(self, *shared: Any) -> None:
         """Tandem sees to that."""
@@ -49,8 +64,8 @@ class ByTandem:
 class ByExpert:
     """Each launch has a kernel object with its arguments set. Host arrays are pinned; a CPU works in them."""
 
-    def __init__(self, plain: Plain, source: Path) -> None:
-        self._plain, self._queue, self._program = plain, plain.queue, plain.program(source)
+    def __init__(self, plain: Plain, source: Path, pins: bool = True) -> None:
+        self._plain, self._queue, self._program, self._pins = plain, plain.queue, plain.program(source), pins
         self._homes: dict[Any, NDArray[Any]] = {}
         self._copies: list[Any] = []
 
@@ -72,8 +87,12 @@ class ByExpert:
         if self._plain.in_place:
             home = aligned_zeros(array.shape, array.dtype)
             buffer = cl.Buffer(context, flags.USE_HOST_PTR, hostbuf=home)
+        elif not self._pins:
+            home, buffer = np.empty_like(array), cl.Buffer(context, flags.READ_WRITE, array.nbytes)
         else:
-            pinned, buffer = (cl.Buffer(context, each, array.nbytes) for each in (flags.ALLOC_HOST_PTR, 0))
+            pinned, buffer = (
+                cl.Buffer(context, each, array.nbytes) for each in (flags.ALLOC_HOST_PTR, flags.READ_WRITE)
+            )
             access = cl.map_flags.READ | cl.map_flags.WRITE
             home = cl.enqueue_map_buffer(self._queue, pinned, access, 0, array.shape, array.dtype)[0]
         home[...], self._homes[buffer] = array, home
@@ -100,6 +119,10 @@ class ByExpert:
         return self._homes[kept]
 
 
+def _arrays(args: tuple[Any, ...]) -> list[Any]:
+    return [arg.array if isinstance(arg, _Shared) else arg for arg in args]
+
+
 def _packed(number: float) -> Any:
     return np.int32(number) if isinstance(number, int) else np.float32(number)
 
@@ -120,18 +143,29 @@ def race(label: str, own: Pass, expert: Pass, seconds: float) -> tuple[float, st
     )
 
 
+def _on_new_arrays(host: ByTandem, own: Pass, plain: Pass) -> float:
+    """The gain over a plain program that reuses its ordinary arrays."""
+    laps = []
+    for _ in range(9):
+        host.renew()
+        laps.append((seconds_of(own), seconds_of(plain)))
+    own_s, plain_s = map(statistics.median, zip(*laps, strict=True))
+    return float(plain_s / own_s)
+
+
 def applications(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
     """The expert uses the GPU, if there is one."""
     gains, kind = [], "gpu" if "gpu" in plain else "cpu"
     for application, small in APPLICATIONS.items():
         source, sizes = SOURCES / f"{application.__name__}.cl", small if kind == "cpu" else {}
         with Runtime() as fresh:
-            own, expert = (application(on, **sizes) for on in (ByTandem(fresh, source), ByExpert(plain[kind], source)))
+            hosts = (host := ByTandem(fresh, source)), *(ByExpert(plain[kind], source, pins) for pins in (True, False))
+            own, expert, unpinned = (application(on, **sizes) for on in hosts)
             if np.isclose(own(), expert(), rtol=1e-3, atol=1e-3).mean() < 0.999:
                 raise SystemExit(f"{application.__name__} is wrong")
             gain, line = race(application.__name__, own, expert, programs.SECONDS)
-            rewrites = fresh.rewrites
-        gains.append(gain)
-        yield line
-        yield from (f"  {each}" for each in rewrites)
-    yield f"applications: {statistics.geometric_mean(gains):.2f}x the expert, in the geometric mean"
+            gains.append((gain, _on_new_arrays(host, own, unpinned)))
+        yield f"{line}; on new arrays {gains[-1][1]:.2f}x plain"
+        yield from (f"  {each}" for each in fresh.rewrites if not each.description.startswith("not"))
+    over_expert, over_plain = map(statistics.geometric_mean, zip(*gains, strict=True))
+    yield f"applications, geometric mean: {over_expert:.2f}x the expert; on new arrays {over_plain:.2f}x plain"
