@@ -60,34 +60,20 @@ def test_any_split_gives_the_whole_result_bit_for_bit(scattering, seed, invarian
     assert chunks > 4 * KERNELS
 
 
-@pytest.mark.parametrize("seed", range(2 * generate.ROUNDS))
-def test_any_coarsening_and_local_size_gives_the_same(scattering, seed, invariants):
-    rt, selector = scattering
-    rng, numbers, tried = random.Random(seed), np.random.default_rng(seed), 0
-    selector.random.seed(seed)
-    while tried < KERNELS:
-        size, local, offset = generate.launch(rng)
-        text, count, cells = generate.race_free(rng, "k", size)
-        kernel = rt.kernel(generate.HELPERS + text, "k")
-        source, out = (numbers.integers(0, 2**32, n, np.uint32) for n in (math.prod(size), count * cells))
-        order, data = numbers.permutation(count).astype(np.int32), numbers.integers(-20, 20, 8, np.int32)
-        args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
-        if (shape := kernel.checker.check(size, local, args, offset, None, None).shape).layout.tied:
-            continue
-        for device in rt.hardware:
-            group = rng.choice([None, tuple(rng.choice([1, 2, 4, 6]) for _ in size)])
-            setting, obstacle = coarsened(shape.layout, device.id, device.traits, group, rng.choice([1, 2, 3, 8]))
-            assert setting, f"{obstacle}\n{text}"
-            shape.tuning.settings[device.id] = setting
-        settings, tried = dict(shape.tuning.settings), tried + 1
-        expected = plain.run(generate.HELPERS + text, "k", size, local, args, offset)[1]
-        kernel(size, local, *args, global_offset=offset).result()
-        np.testing.assert_array_equal(out, expected, f"{text}\n{size} {local} {offset} {args[4:]} {settings}")
-        assert shape.tuning.settings == settings
+def coarsening(rng, layout, device):
+    group = rng.choice([None, tuple(rng.choice([1, 2, 4, 6]) for _ in layout.grid.size)])
+    return coarsened(layout, device.id, device.traits, group, rng.choice([1, 2, 3, 8]))
+
+
+def jamming(rng, layout, device):
+    factors = [[f for f in (1, 2, 3, 4) if not (layout.tied and width % f)] for width in layout.grid.local]
+    wish = Setting(None, (*map(rng.choice, factors[:2]), 1, 1)[:3], True, rng.random() < 0.5)
+    return variant(Launches.of(layout), device.id, device.traits._replace(lock_step=rng.random() < 0.5), wish)
 
 
 @pytest.mark.parametrize("seed", range(3 * generate.ROUNDS))
-def test_any_jamming_gives_the_same_whole_or_split(scattering, seed, invariants):
+@pytest.mark.parametrize("rewriting", [coarsening, jamming])
+def test_any_rewriting_gives_the_same_whole_or_split(scattering, rewriting, seed, invariants):
     rt, selector = scattering
     rng, numbers, tried = random.Random(seed), np.random.default_rng(seed), 0
     selector.random.seed(seed)
@@ -98,13 +84,11 @@ def test_any_jamming_gives_the_same_whole_or_split(scattering, seed, invariants)
         source, out = (numbers.integers(0, 2**32, n, np.uint32) for n in (math.prod(size), count * cells))
         order, data = numbers.permutation(count).astype(np.int32), numbers.integers(-20, 20, 8, np.int32)
         args = [source, out, order, data, rng.randint(0, 14), rng.randint(-4, 40)]
-        if (shape := kernel.checker.check(size, local, args, offset, None, None).shape).layout.whole_reason:
+        shape = kernel.checker.check(size, local, args, offset, None, None).shape
+        if shape.layout.tied if rewriting is coarsening else shape.layout.whole_reason:
             continue
         for device in rt.hardware:
-            factors = [[f for f in (1, 2, 3, 4) if not (shape.layout.tied and width % f)] for width in local]
-            wish = Setting(None, (*map(rng.choice, factors[:2]), 1, 1)[:3], True, rng.random() < 0.5)
-            traits = device.traits._replace(lock_step=rng.random() < 0.5)
-            setting, obstacle = variant(Launches.of(shape.layout), device.id, traits, wish)
+            setting, obstacle = rewriting(rng, shape.layout, device)
             assert setting, f"{obstacle}\n{text}"
             shape.tuning.settings[device.id] = setting
         settings, tried = dict(shape.tuning.settings), tried + 1

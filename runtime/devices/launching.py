@@ -1,6 +1,7 @@
 """Kernel objects with their arguments, and the queues that they are launched in."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from itertools import count, repeat
 from typing import Any, TypeAlias
@@ -12,6 +13,9 @@ from runtime.plan.calls import NdRange
 Event: TypeAlias = cl.Event
 Enqueue: TypeAlias = tuple[Any, ...]  # the arguments of `enqueue_nd_range_kernel`
 _UNSET = repeat(object())
+
+# PyOpenCL generates code for each kernel object, which two threads may give one name. It is never called.
+warnings.filterwarnings("ignore", "Overwriting existing generated code")
 
 
 class Refused(Exception):

@@ -25,17 +25,13 @@ from runtime.execute.scouting import GLANCE, Seen, foreseen, glance, is_one_stre
 from runtime.execute.subjects import Subject, Subjects
 from runtime.execute.tickets import Fused, Line, Ticket
 from runtime.tune.library import Library
-from runtime.tune.trials import Rejected
+from runtime.tune.trials import Closed, Rejected
 
 SHARE = 0.04
 LEAST_BUSY_S = 0.3  # a build cannot be broken off, so a briefer program would feel it when it ends
 _LONGEST_TICK_S, _LONGEST_PAUSE_S, _GLANCES_A_DOUBLING = 0.1, 1.0, 10
 _TRIAL_RUNS, _BUILD_S, _CPU_BYTES_A_SECOND = 4, 0.1, 4e9  # of a trial
 _MOST_GLANCES, _PATIENT_GLANCES = 256, 20
-
-
-class _Closed(Exception):
-    pass
 
 
 class _Bench:
@@ -130,7 +126,7 @@ class Rewriter:
                 else:
                     return
             self._drop_bench()
-        except _Closed:
+        except Closed:
             pass
         except Exception:  # the program does not need it
             logging.getLogger("tandem").exception("an internal error; no more kernels are rewritten")
@@ -212,7 +208,7 @@ class Rewriter:
 
     def _enqueue(self, line: Line, work: Work) -> list[Event] | Exception | None:
         if self.closed:
-            return _Closed()
+            return Closed()
         if line.waiting or self._log.trouble:
             return None
         try:

@@ -13,7 +13,7 @@ from runtime.plan.tiling import bands
 from runtime.plan.variants import Part, Pattern, coarsened_dimension, obstacle, variant
 from runtime.rewrite.recipe import UNJAMMED, Triple
 from runtime.tune.outcomes import Outcome, Outcomes, Wish, digest
-from runtime.tune.trials import Member, Rejected, Trials
+from runtime.tune.trials import Closed, Member, Rejected, Trials
 
 _MOST_TRIALS, _MOST_LANES, _MOST_BANDS = 8, 64, 128
 _HEAVY = 200  # operations of a work-item, from which its loops may gain much by being jammed
@@ -60,6 +60,8 @@ class Search(ABC):
         outcome, before = self.outcome, self.best
         if wish := self._next():
             outcome.tried.append(wish)
+            outcome.obstacle = "its trial has not ended"
+            self._keep()  # should it crash the driver, no later run tries it again
             try:
                 parts = self._parts(wish)
                 outcome.gain *= self.trials.gain(runs, parts, before, 1 if before else hurdle)
@@ -68,9 +70,16 @@ class Search(ABC):
                 outcome.obstacle = str(rejection)
             except DEVICE_ERRORS as error:
                 outcome.obstacle = f"the driver does not take it: {' '.join(str(error).strip().splitlines()[:1])}"
+            except Closed:
+                outcome.tried.pop()
+                self._keep()
+                raise
         outcome.finished = not self._next()
-        self._outcomes.keep(self.device, self._kernels, self.launches, outcome)
+        self._keep()
         return self.best is not before
+
+    def _keep(self) -> None:
+        self._outcomes.keep(self.device, self._kernels, self.launches, self.outcome)
 
     def _next(self) -> Wish | None:
         untried = (wish for wish in self._wishes() if wish not in self.outcome.tried)

@@ -38,6 +38,10 @@ class Rejected(Exception):
     """It holds the reason."""
 
 
+class Closed(Exception):
+    """The runtime is, in the middle of a trial."""
+
+
 class Trials:
     def __init__(self, device: Device, members: Sequence[Member], pattern: Pattern) -> None:
         self._device, self._members = device, members
