@@ -18,6 +18,8 @@ from runtime.access.summary import Analysis, Param, ParamKind, Summary
 from runtime.access.syntax import NotUnderstood, Tree
 from runtime.access.transform import Edit, Editor, NotEditable, spliced
 
+NOT_ASCII = "@"  # stands for any such character in an expansion
+
 _KINDS: dict[str, ParamKind] = {"__local": "local", "__constant": "constant"}
 
 
@@ -96,7 +98,7 @@ def expanded(reading: Reading, edits: Sequence[Edit], spans: Sequence[tuple[int,
 
     def part(start: int, stop: int) -> str:
         own = [(a - start, b - start, new) for a, b, new in edits if start <= a < stop]
-        return spliced(code_only(text)[start:stop].encode("ascii", "replace"), own)
+        return spliced(re.sub(r"[^\0-\x7f]", NOT_ASCII, code_only(text)[start:stop]).encode(), own)
 
     for start, stop in sorted(spans):
         before = part(done, start)

@@ -8,7 +8,7 @@ from runtime.access import libclang
 from runtime.access.cached import Reading
 from runtime.access.directives import NAME, code_only, directives
 from runtime.access.prelude import NUMBER_TYPES
-from runtime.access.reader import expanded, parsed
+from runtime.access.reader import NOT_ASCII, Parsed, expanded, parsed
 from runtime.access.syntax import UNFOLLOWED, Function, Node, NotUnderstood, Tree, reached
 from runtime.access.transform import NotEditable, spliced
 
@@ -29,20 +29,26 @@ class Unfit(Exception):
 class Code:
     """The `text` has the helpers, then the kernel. It follows the `context`, which has the source's other parts."""
 
-    def __init__(self, parser: libclang.Parser, context: str, text: str) -> None:
+    def __init__(self, parser: libclang.Parser, context: str, text: str, name: str) -> None:
         self.parser, self.context, self.text = parser, context, text
         self._start = len(context.encode())
         self._unit = parser.parse(context + text)
         if error := libclang.first_error(self._unit):
             raise Unfit(f"it does not parse once it is edited ({error})")
+        found = [each for each in libclang.functions(self._unit) if each.name == name and each.is_definition]
+        if not found:
+            raise Unfit("its macros cannot be expanded")
         try:
-            self.kernel = Tree(context + text).function(libclang.functions(self._unit)[-1].cursor)
+            self.kernel = Tree(context + text).function(found[-1].cursor)
         except NotUnderstood as problem:
             raise Unfit(str(problem)) from None
         *self.helpers, _ = reached(self.kernel)
 
-    def edited(self, edits: Edits) -> "Code":
-        return Code(self.parser, self.context, self.spliced((0, len(self.text)), edits))
+    def edited(self, edits: Edits, declarations: str = "") -> "Code":
+        """The `declarations` join the context."""
+        return Code(
+            self.parser, self.context + declarations, self.spliced((0, len(self.text)), edits), self.kernel.name
+        )
 
     def span(self, node: Node | Function) -> Span:
         extent = node.cursor.extent
@@ -146,29 +152,44 @@ def floating_pragmas(text: str) -> list[int]:
 @lru_cache(maxsize=32)
 def without_macros(reading: Reading, name: str) -> Code:
     """Of a kernel that is understood. The context's functions, if any are left, get other names."""
-    source, (text, _, macros) = parsed(*reading), reading
+    source, text = parsed(*reading), reading[0]
     functions, encoded = reached(source.tree.function(source.kernels[name])), text.encode()
-    spans = [(each.cursor.extent.start.offset, each.cursor.extent.end.offset) for each in functions]
-    spans = [(len(encoded[:start].decode()), len(encoded[:stop].decode())) for start, stop in spans]
+    extents = dict.fromkeys((each.cursor.extent.start.offset, each.cursor.extent.end.offset) for each in functions)
+    spans = [(len(encoded[:start].decode()), len(encoded[:stop].decode())) for start, stop in extents]
     first = len(encoded[: source.functions[0].offsets[1]].decode())
     if any(start > first for start in floating_pragmas(text)):
         raise Unfit("its pragmas for floating point do not all come first")
-    own = "\n".join(expanded(reading, _without_pragmas(source.code), spans))
+    pieces = [piece for span in spans for piece in _between_definitions(source.code, span)]
+    own = "\n".join(expanded(reading, _without_pragmas(source.code), pieces))
     if odd := _ODD.search(own) or re.search(r"\b_Pragma\b", source.code):
         raise Unfit(f"it has {odd[0]}")
-    if not own.isascii() or any(re.search(r"#\s*undef\b", source.code[start:stop]) for start, stop in spans):
-        raise Unfit("its macros cannot be expanded")
-    defined = {
-        found[0] for each in directives(source.code) if each.name == "define" and (found := NAME.match(each.rest))
-    }
-    names = sorted({each.name for each in source.functions})
-    context = "".join(f"#define {each} tandem_plain_{each}\n" for each in names) + source.editor.without_functions()
-    context += "".join(f"\n#undef {each}" for each in sorted({*names, *defined} - {name for name, _ in macros})) + "\n"
-    code = Code(source.parser._replace(prelude=source.parser.prelude + _reinterpretations(own)), context, own)
-    # Expanding can join two tokens, and a macro that is defined within a function reaches back to its start.
+    if NOT_ASCII in own or not own.isascii():
+        raise Unfit("its code is not all ASCII")
+    parser = source.parser._replace(prelude=source.parser.prelude + _reinterpretations(own))
+    code = Code(parser, _context(source), own, name)
+    # Expanding can join two tokens.
     if [_outline(each.body) for each in functions] != [_outline(each.body) for each in (*code.helpers, code.kernel)]:
         raise Unfit("its macros cannot be expanded")
     return code
+
+
+def _between_definitions(code: str, span: Span) -> list[Span]:
+    """A macro that is defined within a stretch would reach back to that stretch's start."""
+    start, stop = span
+    cuts = [each for each in directives(code) if each.name in ("define", "undef") and start < each.start < stop]
+    return list(zip([start, *(each.stop for each in cuts)], [*(each.start for each in cuts), stop], strict=True))
+
+
+def _context(source: Parsed) -> str:
+    """It leaves the macros as it finds them: the compiler has its own, and another source may follow."""
+    rest = source.editor.without_functions()
+    left = sorted({each.name for each in source.functions if rest == source.text or not each.is_definition})
+    changes = [each for each in directives(source.code) if each.name in ("define", "undef")]
+    changed = sorted({*left, *(found[0] for each in changes if (found := NAME.match(each.rest)))})
+    restored = [name for name in changed if name not in source.names]
+    lines = [f'#pragma push_macro("{name}")' for name in restored]
+    lines += [*(f"#define {name} tandem_plain_{name}" for name in left), rest, *(f"#undef {name}" for name in changed)]
+    return "\n".join([*lines, *(f'#pragma pop_macro("{name}")' for name in restored), ""])
 
 
 def _without_pragmas(code: str) -> list[tuple[int, int, str]]:

@@ -22,7 +22,7 @@ def fence(code: Code) -> Code:
         else:
             waiting += node.children
     prototypes = "".join(f"{name} tandem_rounded_{name}({name});\n" for name in sorted(types))
-    return Code(code.parser, code.context + prototypes, code.spliced((0, len(code.text)), edits)) if edits else code
+    return code.edited(edits, prototypes) if edits else code
 
 
 def _stored(code: Code, node: Node, place: Node) -> str:
