@@ -62,6 +62,6 @@ def _kept(code: Code, loop: Node, uses: list[Node], name: str) -> Edits:
     assert test
     edits, first = dict.fromkeys(map(code.span, uses), name), code.of(start) if start else ""
     if start:
-        edits[code.span(start)] = ";" * first.endswith(";")
+        edits[code.bracketed_span(start)] = ";" * first.endswith(";")
     rest = f"{uses[0].type.name} {name} = {element}; {code.spliced(span, edits)} {element} = {name};"
     return {span: f"{{ {first.removesuffix(';')}; if ({code.of(test)}) {{ {rest} }} }}"}

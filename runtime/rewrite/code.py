@@ -17,6 +17,7 @@ Edits = dict[Span, str]
 
 UNROLL = re.compile(r"__attribute__\(\(opencl_unroll_hint(?:\((\d+)\))?\)\)\s*")
 _UNROLL_BEFORE = re.compile(UNROLL.pattern + "$")
+_CLOSING = re.compile(r"\s*\)")
 _FLOATING_PRAGMA = re.compile(r"(OPENCL|STDC)\s+FP_|clang\s+fp|float_control")
 _ODD = re.compile(r"\b(_Pragma|__COUNTER__|__func__|__(PRETTY_)?FUNCTION__|_*asm_*|_*typeof_*|printf|__label__)\b")
 _STEPS = ("pre+", "pre-", "post+", "post-")
@@ -57,13 +58,21 @@ class Code:
     def name_span(self, named: Node | Function) -> Span:
         return (start := named.cursor.location.offset - self._start), start + len(named.cursor.spelling)
 
+    def bracketed_span(self, node: Node) -> Span:
+        """Of a statement or a loop's clause, with any parentheses around it."""
+        start, stop = self.span(node)
+        while (closing := _CLOSING.match(self.text, stop)) and (before := self.text[:start].rstrip()).endswith("("):
+            start, stop = len(before) - 1, closing.end()
+        return start, stop
+
     def statement_span(self, node: Node) -> Span:
         """With a loop's wish to be unrolled, and with its semicolon."""
-        start, stop = self.span(node)
+        start, stop = self.bracketed_span(node)
         if hint := _UNROLL_BEFORE.search(self.text, max(0, start - 64), start):
             start = hint.start()
-        is_open = self.text[stop - 1] not in ";}" or node.type.name != "void"
-        return start, self.text.index(";", stop) + 1 if is_open else stop
+        while node.kind in ("if", "for", "switch", "case"):
+            node = node.children[-1]
+        return start, stop if node.kind == "block" else self.text.index(";", stop) + 1
 
     def spliced(self, span: Span, edits: Edits | None = None) -> str:
         """The edits lie within the span, and apart."""
