@@ -1,5 +1,6 @@
 """Keeps in a private variable the element that a loop updates again and again, as in `c[i] += a[k] * b[k]`."""
 
+import re
 from collections.abc import Collection
 
 from runtime.access.syntax import Node, jumps
@@ -42,10 +43,10 @@ def _updates(code: Code, loop: Node, pointer: int) -> list[Node]:
     (_, test, step), body, uses = clauses(loop), loop.children[3], _elements(loop, pointer)
     if not test or len({code.of(each) for each in uses}) != 1 or uses != _elements(body, pointer):
         return []
-    if "return" in jumps(body) or stores(test) or assigned([test]):
+    if "return" in jumps(body) or stores(test) or assigned([test]) or re.search(r"\b(enum|typedef)\b", code.of(loop)):
         return []
     changing = assigned(filter(None, (step, body))) | pointed_at(code.kernel.body)
-    for node in uses[0].children[1].walk():
+    for node in (node for use in uses for node in use.children[1].walk()):  # one name may stand for several things
         varies = node.kind == "variable" and (node.number in changing or node.number < 0)
         if varies or loads(node) or (node.kind == "call" and (node.function or not node.op.startswith("get_"))):
             return []
