@@ -1,8 +1,10 @@
 """A kernel and its helpers with the user's macros expanded, so that each node of their trees is a stretch of text."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 
 from runtime.access import libclang
 from runtime.access.cached import Reading
@@ -84,6 +86,22 @@ class Code:
 
     def of(self, node: Node) -> str:
         return self.spliced(self.span(node))
+
+    def mentions(self, span: Span) -> list[tuple[Span, Node]]:
+        """The names of the kernel's variables, with their declarations. The tree leaves out those in types and labels."""
+        first, end = (bisect_left(self._mentions, each, key=lambda mention: mention[0][0]) for each in span)
+        return self._mentions[first:end]
+
+    @cached_property
+    def _mentions(self) -> list[tuple[Span, Node]]:
+        nodes = (*self.kernel.params, *self.kernel.body.walk())
+        declared = {node.cursor.data[0]: node for node in nodes if node.kind == "declare"}
+        found, waiting = dict[Span, Node](), [self.kernel.body.cursor]
+        while waiting:
+            waiting += libclang.children(cursor := waiting.pop())
+            if cursor.kind.name in ("VAR_DECL", "DECL_REF_EXPR") and (own := declared.get(cursor.referenced.data[0])):
+                found[self.name_span(replace(own, cursor=cursor))] = own
+        return sorted(found.items())
 
     def calls(self) -> Iterator[Node]:
         """Of built-in functions, in the helpers too."""

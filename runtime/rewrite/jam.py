@@ -98,9 +98,10 @@ class Jam:
 
     def _declared_alone(self, node: Node) -> list[str]:
         """So that `int i = get_global_id(0), k;` does not give each lane a `k`."""
-        start, stop = self._code.name_span(node)[0], self._code.span(node)[1]
+        span = self._code.name_span(node)[0], self._code.span(node)[1]
+        kind = "const " * node.cursor.type.is_const_qualified() + node.type.name
         return [
-            f"{node.type.name} {self._code.spliced((start, stop), self._edits(node, lane))};"
+            f"{kind} {self._code.spliced(span, self._edits(node, lane))};"
             for lane in self._replicas([node], self._dimensions(node))
         ]
 
@@ -188,13 +189,12 @@ class Jam:
         return str(variable.cursor.spelling) + (f"_tandem{variable.number}{own}" if own else "")
 
     def _edits(self, node: Node, lane: Lane) -> Edits:
-        code, edits = self._code, Edits()
+        code = self._code
+        start = (code.name_span if node.kind == "declare" else code.span)(node)[0]
+        named = code.mentions((start, code.span(node)[1]))
+        edits = {span: self._name(variable, lane) for span, variable in named if self._varies.get(variable.number)}
         place = "tandem_launch, " + ", ".join(f"tandem_{dim}_{index}" for dim, index in enumerate(lane))
         for each in node.walk():
-            if each.kind in ("variable", "declare") and self._varies.get(each.number):
-                edits[code.name_span(each)] = self._name(each, lane)
-            elif each.kind == "constant" and code.text.startswith("sizeof", code.span(each)[0]):
-                edits[code.span(each)] = f"((size_t){each.number})"  # its operand may have another name now
             edits |= work_items.call_edits(code, each, self._prefix, place)
         return edits
 
