@@ -91,6 +91,9 @@ class Jam:
             return lines
         if node.kind == "for" and (lines := self._loop(node)):
             return lines
+        if node.kind == "do" and synchronises(node) and not self._dimensions(test := node.children[1]):
+            self._has_stored |= stores(node)
+            return ["do", *self._block(node.children[0], in_loop=True), f"while ({self._expression(test, _FIRST)});"]
         dimensions = self._dimensions(node)
         if dimensions and (leaving := jumps(node)):
             raise _Divergence("return" in leaving)
@@ -157,7 +160,7 @@ class Jam:
         return lines if node.cursor.kind.name == "COMPOUND_STMT" else ["{", *lines, "}"]
 
     def _dimensions(self, node: Node) -> Dimensions:
-        if stores(node):
+        if stores(node) or any(map(_points_at_literal, node.walk())):
             return self._all
         found = set[int]()
         for each in node.walk():
@@ -222,6 +225,12 @@ def declaration(code: Code, param: Node, name: str) -> str:
 
 def _has_scope(statement: Node) -> bool:
     return statement.kind in ("if", "for", "do", "switch") or statement.cursor.kind.name == "COMPOUND_STMT"
+
+
+def _points_at_literal(node: Node) -> bool:
+    """Such as `&(Pair){0, 0}`, which is private memory without a name."""
+    is_address = node.type.kind == "pointer" and (node.kind == "cast" or node.op == "&")
+    return is_address and any(each.kind == "list" and each.type.kind != "vector" for each in node.walk())
 
 
 def _is_plain_number(node: Node) -> bool:
