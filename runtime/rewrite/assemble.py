@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from runtime.access import libclang
 from runtime.access.reader import parsed
 from runtime.access.summary import Param
-from runtime.access.syntax import UNFOLLOWED
+from runtime.access.syntax import UNFOLLOWED, Node
 from runtime.access.transform import NotEditable
 from runtime.rewrite import fence, work_items
 from runtime.rewrite.accumulate import accumulate
-from runtime.rewrite.code import UNROLL, Code, Unfit, floating_pragmas, uncast, without_macros
+from runtime.rewrite.code import UNROLL, Code, Edits, Span, Unfit, floating_pragmas, target, uncast, without_macros
 from runtime.rewrite.jam import Jam, declaration, synchronises
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Rewritten, Stage
 
@@ -43,7 +43,7 @@ class _Kernel:
         self._params = [parsed(*stage.reading).params(stage.name) for stage in self._stages]
         if self._sources[1:] and any(floating_pragmas(text) for text, _, _ in self._sources):
             raise Unfit("their sources have pragmas for floating point")
-        if any(re.search(r"\bvolatile\b", code.text) for code in self._codes):
+        if any(map(_uses_volatile, self._codes)):
             raise Unfit("it uses volatile memory")
         if self._fused and any(map(_casts_pointers, self._codes)):
             raise Unfit("one casts a pointer, so that the compiler might not see what the next depends on")
@@ -68,13 +68,14 @@ class _Kernel:
             signature = ["ulong16 tandem_chunk", *(f"long tandem_base{index}" for index in buffers)]
         for number, (stage, code) in enumerate(zip(self._stages, self._codes, strict=True)):
             declared, arguments = self._arguments(number, stage, code, self._params[number])
+            code, tables = _without_tables(code, f"tandem_table{number}_")
             code = accumulate(code, self._sole_pointers(stage)) if stage.size else code
             fenced = self._recipe.fenced and number + 1 < len(self._stages)
             code = fence.fence(code) if fenced else code
             prefix = f"tandem{self._sources.index(stage.reading)}{'f' * fenced}_"
             lines = self._stage(number, stage, code, arguments, prefix)
             own = [work_items.helper_text(code, helper, prefix) for helper in code.helpers]
-            helpers |= dict.fromkeys(self._renamed(stage, own))
+            helpers |= dict.fromkeys(self._renamed(stage, tables + own))
             signature += self._renamed(stage, declared)
             body += self._renamed(stage, [f"{{ // {stage.name}", *lines, "}"] if self._fused else lines)
         opening = f"__kernel void {self._stages[0].name}(\n    " + ",\n    ".join(signature) + ")"
@@ -187,8 +188,37 @@ class _Kernel:
         return " || ".join(f"tandem_{dim}_{lane[dim]} >= tandem_launch.s{'89a'[dim]}" for dim in padded)
 
 
+def _without_tables(code: Code, prefix: str) -> tuple[Code, list[str]]:
+    """Moves the kernel's `__constant` variables to program scope, since no inner block may have any."""
+    statements = [each for each in code.kernel.body.children if each.children and all(map(_is_table, each.children))]
+    moved = {table for each in statements for table in each.children}
+
+    def renamed(span: Span) -> Edits:
+        return {at: prefix + variable.cursor.spelling for at, variable in code.mentions(span) if variable in moved}
+
+    tables = {span: code.spliced(span, renamed(span)) for span in map(code.span, statements)}
+    edits = dict.fromkeys(tables, "")
+    for span in map(code.span, code.kernel.body.children if tables else ()):
+        edits |= {} if span in tables else renamed(span)
+    return code.edited(edits, "".join(tables.values())) if tables else code, [*tables.values()]
+
+
+def _is_table(node: Node) -> bool:
+    return node.kind == "declare" and libclang.address_space(node.cursor.type) == "__constant"
+
+
+def _nodes(code: Code) -> Iterator[Node]:
+    return (node for function in (*code.helpers, code.kernel) for node in function.body.walk())
+
+
+def _uses_volatile(code: Code) -> bool:
+    """To hand its address to an atomic function is no use of it."""
+    used = [node.children[0] for node in _nodes(code) if node.kind == "cast" or target(node)]
+    return any(each.cursor.type.get_canonical().is_volatile_qualified() for each in used)
+
+
 def _casts_pointers(code: Code) -> bool:
-    nodes = (node for function in (*code.helpers, code.kernel) for node in function.body.walk())
+    nodes = _nodes(code)
     return any(node.kind == "cast" and node.type.kind == "pointer" and uncast(node) is node for node in nodes)
 
 

@@ -4,12 +4,15 @@ Each is given the launch, as `launch_arguments` packs it, and the work-item's co
 or its local ids in a kernel that can tell its work-groups apart. Helpers that ask for any are given the same.
 """
 
+import re
+
 from runtime.access.syntax import Function, Node
 from runtime.access.transform import QUIET_HEADER
 from runtime.rewrite.code import Code, Edits, Unfit, builtin_calls
 from runtime.rewrite.recipe import UNJAMMED, Triple
 
 PLACE = "ulong16 tandem_launch, size_t tandem_0_0, size_t tandem_1_0, size_t tandem_2_0"
+_KERNEL = re.compile(r"\b(__)?kernel\b")
 _GIVEN = "tandem_launch, tandem_0_0, tandem_1_0, tandem_2_0"
 _COORDINATE = "(d == 0 ? tandem_0_0 : d == 1 ? tandem_1_0 : d == 2 ? tandem_2_0 : 0)"
 
@@ -77,6 +80,8 @@ def call_edits(code: Code, node: Node, prefix: str, place: str = _GIVEN) -> Edit
 def helper_text(code: Code, helper: Function, prefix: str) -> str:
     start, name = code.name_span(helper)[0], helper.name
     edits = _opening(code, start, name, prefix + name, PLACE * _needs_place(helper), bool(helper.params))
+    for found in _KERNEL.finditer(code.text, code.span(helper)[0], start):  # one kernel may call another
+        edits[found.span()] = ""
     for node in helper.body.walk():
         edits |= call_edits(code, node, prefix)
     return code.spliced(code.span(helper), edits)
