@@ -32,7 +32,9 @@ def hindrance(earlier: Layout, later: Layout, shared: tuple[tuple[int, int], ...
         ]
         if any(layout.summary.writes(param) for layout, param in uses):
             params = [layout.summary.params[param] for layout, param in uses]
-            if len({(param.kind, param.type) for param in params}) > 1:
+            # To a compiler, two sources' structs are two types, and a store to one never changes the other.
+            twice_declared = earlier.source.text != later.source.text and not params[0].type.dtype
+            if twice_declared or len({(param.kind, param.type) for param in params}) > 1:
                 return f"they see {params[-1].name} as different types"
             if not _is_private([each for layout, param in uses for each in layout.any_footprint.strided(param)]):
                 return f"a work-item may touch what another has touched of {params[-1].name}"

@@ -16,11 +16,12 @@ from runtime.access.syntax import UNFOLLOWED, Node
 from runtime.access.transform import NotEditable
 from runtime.rewrite import fence, work_items
 from runtime.rewrite.accumulate import accumulate
-from runtime.rewrite.code import UNROLL, Code, Edits, Span, Unfit, floating_pragmas, target, uncast, without_macros
+from runtime.rewrite.code import UNROLL, Code, Edits, Span, Unfit, floating_pragmas, target, without_macros
 from runtime.rewrite.jam import Jam, declaration, synchronises
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Rewritten, Stage
 
 _LONGEST = 200_000  # characters, which a driver would take seconds to build
+_PACKING = re.compile(r"#\s*pragma\s+pack\b")
 _COLLECTIVE = re.compile(r"work_group_(?!barrier)|sub_group|wait_group")
 
 
@@ -43,6 +44,8 @@ class _Kernel:
         self._params = [parsed(*stage.reading).params(stage.name) for stage in self._stages]
         if self._sources[1:] and any(floating_pragmas(text) for text, _, _ in self._sources):
             raise Unfit("their sources have pragmas for floating point")
+        if self._sources[1:] and any(_PACKING.search(parsed(*source).code) for source in self._sources):
+            raise Unfit("one's `#pragma pack` might reach the other's structs")
         if any(map(_uses_volatile, self._codes)):
             raise Unfit("it uses volatile memory")
         if self._fused and any(map(_casts_pointers, self._codes)):
@@ -50,7 +53,9 @@ class _Kernel:
         self._owners: dict[int, str] = {}  # by memory, the parameter that it is reached through
         self._shared = self._memories_with_other_ways()
         counts = Counter(name for source in self._sources for name in parsed(*source).names)
-        self._clashing = sorted(name for name, count in counts.items() if count > 1)
+        self._clashing = {
+            source: sorted(name for name in parsed(*source).names if counts[name] > 1) for source in self._sources
+        }
 
     def _memories_with_other_ways(self) -> set[int | None]:
         """Those that may change behind a work-item's back, or behind a pointer's."""
@@ -100,17 +105,17 @@ class _Kernel:
     def _contexts(self) -> str:
         contexts = {stage.reading: code.context for stage, code in zip(self._stages, self._codes, strict=True)}
         return "".join(
-            "".join(f"#define {name} {name}_tandem{number}\n" for name in self._clashing)
+            "".join(f"#define {name} {name}_tandem{number}\n" for name in self._clashing[source])
             + contexts[source]
-            + "".join(f"#undef {name}\n" for name in self._clashing)
+            + "".join(f"#undef {name}\n" for name in self._clashing[source])
             for number, source in enumerate(self._sources)
         )
 
     def _renamed(self, stage: Stage, lines: list[str]) -> list[str]:
         """The types and tables that several sources have."""
-        if not self._clashing:
+        if not (clashing := self._clashing[stage.reading]):
             return lines
-        pattern, number = rf"\b({'|'.join(self._clashing)})\b", self._sources.index(stage.reading)
+        pattern, number = rf"\b({'|'.join(clashing)})\b", self._sources.index(stage.reading)
         return [re.sub(pattern, rf"\1_tandem{number}", line) for line in lines]
 
     def _sole_pointers(self, stage: Stage) -> list[int]:
@@ -218,8 +223,10 @@ def _uses_volatile(code: Code) -> bool:
 
 
 def _casts_pointers(code: Code) -> bool:
-    nodes = _nodes(code)
-    return any(node.kind == "cast" and node.type.kind == "pointer" and uncast(node) is node for node in nodes)
+    """To another type, also without saying so. A null pointer leads nowhere."""
+    casts = [node for node in _nodes(code) if node.kind == "cast" and node.type.kind == "pointer"]
+    changing = [node for node in casts if node.type.element != node.children[0].type.element]
+    return any(each.kind not in ("cast", "constant") for node in changing for each in node.walk())
 
 
 def _literal(value: int) -> str:
