@@ -3,9 +3,11 @@
 A kernel may be tried on made-up data only if the data has no say in that.
 """
 
+import re
 from collections import defaultdict
 
 from runtime.access.cached import Macros
+from runtime.access.libclang import address_space
 from runtime.access.reader import parsed
 from runtime.access.syntax import UNFOLLOWED, Function, Node, jumps, reached
 from runtime.rewrite.code import loads, pointed_at, target, uncast
@@ -14,6 +16,7 @@ from runtime.rewrite.recipe import MEMORY
 Inputs = frozenset[int]
 Control = tuple[Inputs, ...]  # what decides whether a node is reached: one entry for each branch on the way
 
+_COLLECTIVE = re.compile(r"barrier|(?<!get_)(work|sub)_group_|wait_group")
 _IDS = MEMORY - 1
 _NONE: Inputs = frozenset()
 
@@ -67,7 +70,7 @@ class _Flow:
         inner = (*control, self._inputs[node])
         found = {child: self._visit(child, control if child is start else inner) for child in node.children}
         self._inputs[node] |= found[test] | (found[body] if jumps(body) - {"continue"} else _NONE)
-        self._steering |= self._inputs[node]
+        self._steering |= self._inputs[node].union(*(() if _is_counted(test) else control))
         return self._inputs[node]
 
     def _value(self, node: Node, control: Control, parts: list[Inputs]) -> Inputs:
@@ -83,6 +86,11 @@ class _Flow:
             self._steering |= parts[1]
         if node.function:
             return found | self._call(node.function, parts, control)
+        if _COLLECTIVE.search(node.op):  # all must reach it, and a broadcast must name one of them
+            self._steering |= _NONE.union(*control, *parts[1:])
+        if node.kind == "index" and node.children[0].type.kind == "vector":
+            self._steering |= parts[1].union(*control) if parts[1] else _NONE
+            return found
         memories = [each for each in node.children if each.type.kind in ("pointer", "array")]
         if not (loads(node) or (node.kind == "call" and memories)):
             return found | {_IDS} if node.op.startswith("get_") else found
@@ -101,7 +109,14 @@ class _Flow:
 
 
 def _is_global(pointer: Node) -> bool:
-    return "__global" in pointer.cursor.type.get_canonical().spelling
+    kind = pointer.cursor.type.get_canonical()
+    return address_space(kind.get_pointee() if kind.kind.name == "POINTER" else kind) == "__global"
+
+
+def _is_counted(test: Node) -> bool:
+    """Otherwise a branch may be all that keeps the loop from running for ever."""
+    test = uncast(test)
+    return test.op in ("<", "<=", ">", ">=") or (test.kind, test.number) == ("constant", 0)
 
 
 def _is_table(node: Node) -> bool:
