@@ -8,28 +8,37 @@ import re
 from runtime.access.syntax import Node
 from runtime.rewrite.code import Code, Edits, assigned, stores, target
 
+_VECTOR_STORE = re.compile(r"vstore\d+")
 _BITS = {"float": "uint", "double": "ulong"}
 
 
 def fence(code: Code) -> Code:
-    edits, types = Edits(), set[str]()
-    waiting = [function.body for function in (*code.helpers, code.kernel)]
+    edits = _edits(code, [function.body for function in (*code.helpers, code.kernel)])
+    types = sorted(set(re.findall(r"tandem_rounded_(\w+)", " ".join(edits.values()))))
+    prototypes = "".join(f"{name} tandem_rounded_{name}({name});\n" for name in types)
+    return code.edited(edits, prototypes) if edits else code
+
+
+def _edits(code: Code, nodes: list[Node]) -> Edits:
+    edits, waiting = Edits(), nodes.copy()
     while waiting:
         node = waiting.pop()
         if (place := target(node)) and (value := _stored(code, node, place)):
             edits[code.span(node)] = f"{code.of(place)} = tandem_rounded_{place.type.name}(({value}))"
-            types.add(place.type.name)
+        elif _VECTOR_STORE.fullmatch(node.op) and not node.function and node.children[0].type.dtype in ("f4", "f8"):
+            data = node.children[0]
+            edits[code.span(data)] = f"tandem_rounded_{data.type.name}(({code.of(data)}))"
         else:
             waiting += node.children
-    prototypes = "".join(f"{name} tandem_rounded_{name}({name});\n" for name in sorted(types))
-    return code.edited(edits, prototypes) if edits else code
+    return edits
 
 
 def _stored(code: Code, node: Node, place: Node) -> str:
     """The value, if it is a float that goes to memory and may be a product."""
     if place.root() is not None or place.type.dtype not in ("f4", "f8") or node.op not in ("=", "*"):
         return ""
-    value = code.spliced((code.text.index("=", code.span(place)[1]) + 1, code.span(node)[1]))
+    span = code.text.index("=", code.span(place)[1]) + 1, code.span(node)[1]
+    value = code.spliced(span, _edits(code, node.children[1:]))
     if node.op == "=":
         return value
     return "" if assigned([place]) or stores(place) else f"{code.of(place)} * ({value})"
