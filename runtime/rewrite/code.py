@@ -88,7 +88,7 @@ class Code:
         return self.spliced(self.span(node))
 
     def mentions(self, span: Span) -> list[tuple[Span, Node]]:
-        """The names of the kernel's variables, with their declarations. The tree leaves out those in types and labels."""
+        """Names of the kernel's variables, with their declarations. The tree lacks those in types and labels."""
         first, end = (bisect_left(self._mentions, each, key=lambda mention: mention[0][0]) for each in span)
         return self._mentions[first:end]
 
