@@ -22,6 +22,7 @@ from runtime.rewrite.recipe import UNJAMMED, Recipe, Rewritten, Stage
 
 _LONGEST = 200_000  # characters, which a driver would take seconds to build
 _PACKING = re.compile(r"#\s*pragma\s+pack\b")
+_LOCKING = re.compile(r"atom(ic)?_(\w*(xchg|exchange)|flag|load)")
 _COLLECTIVE = re.compile(r"work_group_(?!barrier)|sub_group|wait_group")
 
 
@@ -152,6 +153,8 @@ class _Kernel:
         ]
         if jam != UNJAMMED and any(_COLLECTIVE.search(call.op) for call in code.calls()):
             raise Unfit("its work-items call a collective function")
+        if jam != UNJAMMED and any(_LOCKING.match(call.op) for call in code.calls()):
+            raise Unfit("its work-items may wait for each other's locks")
         has_local = any(each.kind == "declare" and each.number == UNFOLLOWED for each in code.kernel.body.walk())
         cooperates = stage.group and (has_local or synchronises(code.kernel.body))
         start_over = "" if jam == UNJAMMED or cooperates else f"goto {apart}"
