@@ -19,6 +19,7 @@ Edits = dict[Span, str]
 
 UNROLL = re.compile(r"__attribute__\(\(opencl_unroll_hint(?:\((\d+)\))?\)\)\s*")
 _UNROLL_BEFORE = re.compile(UNROLL.pattern + "$")
+_UNROLL_OPERATOR = re.compile(r'\b_Pragma\s*\(\s*"((?:no)?unroll[^"]*)"\s*\)')
 _CLOSING = re.compile(r"\s*\)")
 _FLOATING_PRAGMA = re.compile(r"(OPENCL|STDC)\s+FP_|clang\s+fp|float_control")
 _ODD = re.compile(r"\b(_Pragma|__COUNTER__|__func__|__(PRETTY_)?FUNCTION__|_*asm_*|_*typeof_*|printf|__label__)\b")
@@ -188,7 +189,8 @@ def without_macros(reading: Reading, name: str) -> Code:
         raise Unfit("its pragmas for floating point do not all come first")
     pieces = [piece for span in spans for piece in _between_definitions(source.code, span)]
     own = "\n".join(expanded(reading, _without_pragmas(source.code), pieces))
-    if odd := _ODD.search(own) or re.search(r"\b_Pragma\b", source.code):
+    own = _UNROLL_OPERATOR.sub(lambda found: _hint(found[1]), own)
+    if odd := _ODD.search(own) or re.search(r"\b_Pragma\b", _UNROLL_OPERATOR.sub("", source.code)):
         raise Unfit(f"it has {odd[0]}")
     if NOT_ASCII in own or not own.isascii():
         raise Unfit("its code is not all ASCII")
@@ -221,13 +223,12 @@ def _context(source: Parsed) -> str:
 
 def _without_pragmas(code: str) -> list[tuple[int, int, str]]:
     """A macro's argument can hold none. A wish to unroll becomes an attribute."""
-    edits = []
-    for each in directives(code):
-        if each.name == "pragma":
-            unroll = re.fullmatch(r"unroll\s*(?:\(?\s*([1-9]\d*)\s*\)?)?", each.rest)
-            hint = unroll and f"__attribute__((opencl_unroll_hint{f'({unroll[1]})' if unroll[1] else ''}))"
-            edits.append((each.start, each.stop, hint or ""))
-    return edits
+    return [(each.start, each.stop, _hint(each.rest)) for each in directives(code) if each.name == "pragma"]
+
+
+def _hint(pragma: str) -> str:
+    unroll = re.fullmatch(r"unroll\s*(?:\(?\s*([1-9]\d*)\s*\)?)?", pragma)
+    return f"__attribute__((opencl_unroll_hint{f'({unroll[1]})' if unroll[1] else ''}))" if unroll else ""
 
 
 def _reinterpretations(text: str) -> str:
