@@ -36,9 +36,16 @@ def hindrance(earlier: Layout, later: Layout, shared: tuple[tuple[int, int], ...
             twice_declared = earlier.source.text != later.source.text and not params[0].type.dtype
             if twice_declared or len({(param.kind, param.type) for param in params}) > 1:
                 return f"they see {params[-1].name} as different types"
-            if not _is_private([each for layout, param in uses for each in layout.any_footprint.strided(param)]):
+            accesses = [each for layout, param in uses for each in layout.any_footprint.strided(param)]
+            if not _is_private([_widened(each, params[0].type.align) for each in accesses]):
                 return f"a work-item may touch what another has touched of {params[-1].name}"
     return ""
+
+
+def _widened(access: Strided, align: int) -> Strided:
+    """Compilers store one lane of a vector by loading and storing all of them."""
+    start, stop = access.const - access.const % align, access.const + access.width
+    return access._replace(const=start, width=stop + -stop % align - start)
 
 
 def _is_private(accesses: Sequence[Strided]) -> bool:
