@@ -115,7 +115,8 @@ def _expansions(pairs: Sequence[tuple[str, str]], flags: Sequence[str]) -> list[
         f"{preamble}const char tandem_{index}[] = TANDEM_TEXT({operand});\n"
         for index, (preamble, operand) in enumerate(pairs)
     )
-    found = libclang.strings(libclang.Parser(("-x", "c", "-undef", *flags)).parse(text))
+    # As in OpenCL C, `#if true` holds in this version of C.
+    found = libclang.strings(libclang.Parser(("-x", "c", "-std=gnu2x", "-undef", *flags)).parse(text))
     literals = [found.get(f"tandem_{index}", '""') for index in range(len(pairs))]
     return [ast.literal_eval(f"b{literal}").decode(errors="replace") for literal in literals]
 

@@ -16,12 +16,11 @@ from runtime.access.syntax import UNFOLLOWED, Node
 from runtime.access.transform import NotEditable
 from runtime.rewrite import fence, work_items
 from runtime.rewrite.accumulate import accumulate
-from runtime.rewrite.code import UNROLL, Code, Edits, Span, Unfit, floating_pragmas, target, without_macros
+from runtime.rewrite.code import PACKING, UNROLL, Code, Edits, Span, Unfit, floating_pragmas, target, without_macros
 from runtime.rewrite.jam import Jam, declaration, synchronises
 from runtime.rewrite.recipe import UNJAMMED, Recipe, Rewritten, Stage
 
 _LONGEST = 200_000  # characters, which a driver would take seconds to build
-_PACKING = re.compile(r"#\s*pragma\s+pack\b")
 _LOCKING = re.compile(r"atom(ic)?_(\w*(xchg|exchange)|flag|load)")
 _COLLECTIVE = re.compile(r"work_group_(?!barrier)|sub_group|wait_group")
 
@@ -45,7 +44,7 @@ class _Kernel:
         self._params = [parsed(*stage.reading).params(stage.name) for stage in self._stages]
         if self._sources[1:] and any(floating_pragmas(text) for text, _, _ in self._sources):
             raise Unfit("their sources have pragmas for floating point")
-        if self._sources[1:] and any(_PACKING.search(parsed(*source).code) for source in self._sources):
+        if self._sources[1:] and any(PACKING.search(parsed(*source).code) for source in self._sources):
             raise Unfit("one's `#pragma pack` might reach the other's structs")
         if any(map(_uses_volatile, self._codes)):
             raise Unfit("it uses volatile memory")

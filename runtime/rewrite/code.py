@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from runtime.access import libclang
 from runtime.access.cached import Reading
-from runtime.access.directives import NAME, code_only, directives
+from runtime.access.directives import NAME, Directive, code_only, directives
 from runtime.access.prelude import NUMBER_TYPES
 from runtime.access.reader import NOT_ASCII, Parsed, expanded, parsed
 from runtime.access.syntax import UNFOLLOWED, Function, Node, NotUnderstood, Tree, reached
@@ -18,6 +18,7 @@ Span = tuple[int, int]
 Edits = dict[Span, str]
 
 UNROLL = re.compile(r"__attribute__\(\(opencl_unroll_hint(?:\((\d+)\))?\)\)\s*")
+PACKING = re.compile(r"#\s*pragma\s+pack\b")
 _UNROLL_BEFORE = re.compile(UNROLL.pattern + "$")
 _UNROLL_OPERATOR = re.compile(r'\b_Pragma\s*\(\s*"((?:no)?unroll[^"]*)"\s*\)')
 _CLOSING = re.compile(r"\s*\)")
@@ -192,6 +193,8 @@ def without_macros(reading: Reading, name: str) -> Code:
     own = _UNROLL_OPERATOR.sub(lambda found: _hint(found[1]), own)
     if odd := _ODD.search(own) or re.search(r"\b_Pragma\b", _UNROLL_OPERATOR.sub("", source.code)):
         raise Unfit(f"it has {odd[0]}")
+    if PACKING.search(source.code) and re.search(r"\b(struct|union)\b\s*(__attribute__|\w*\s*\{)", own):
+        raise Unfit("a function defines a struct, which `#pragma pack` may change")
     if NOT_ASCII in own or not own.isascii():
         raise Unfit("its code is not all ASCII")
     parser = source.parser._replace(prelude=source.parser.prelude + _reinterpretations(own))
@@ -202,10 +205,15 @@ def without_macros(reading: Reading, name: str) -> Code:
     return code
 
 
+def _changes_macro(directive: Directive) -> bool:
+    restores = directive.name == "pragma" and directive.rest.startswith(("push_macro", "pop_macro"))
+    return restores or directive.name in ("define", "undef")
+
+
 def _between_definitions(code: str, span: Span) -> list[Span]:
     """A macro that is defined within a stretch would reach back to that stretch's start."""
     start, stop = span
-    cuts = [each for each in directives(code) if each.name in ("define", "undef") and start < each.start < stop]
+    cuts = [each for each in directives(code) if _changes_macro(each) and start < each.start < stop]
     return list(zip([start, *(each.stop for each in cuts)], [*(each.start for each in cuts), stop], strict=True))
 
 
@@ -223,7 +231,8 @@ def _context(source: Parsed) -> str:
 
 def _without_pragmas(code: str) -> list[tuple[int, int, str]]:
     """A macro's argument can hold none. A wish to unroll becomes an attribute."""
-    return [(each.start, each.stop, _hint(each.rest)) for each in directives(code) if each.name == "pragma"]
+    pragmas = [each for each in directives(code) if each.name == "pragma" and not _changes_macro(each)]
+    return [(each.start, each.stop, _hint(each.rest)) for each in pragmas]
 
 
 def _hint(pragma: str) -> str:
