@@ -91,6 +91,9 @@ class Jam:
             return lines
         if node.kind == "for" and (lines := self._loop(node)):
             return lines
+        if node.kind == "do" and synchronises(node) and not self._dimensions(test := node.children[1]):
+            self._has_stored |= stores(node)
+            return ["do", *self._block(node.children[0], in_loop=True), f"while ({self._expression(test, _FIRST)});"]
         dimensions = self._dimensions(node)
         if dimensions and (leaving := jumps(node)):
             raise _Divergence("return" in leaving)
@@ -98,9 +101,10 @@ class Jam:
 
     def _declared_alone(self, node: Node) -> list[str]:
         """So that `int i = get_global_id(0), k;` does not give each lane a `k`."""
-        start, stop = self._code.name_span(node)[0], self._code.span(node)[1]
+        span = self._code.name_span(node)[0], self._code.span(node)[1]
+        kind = "const " * node.cursor.type.is_const_qualified() + node.type.name
         return [
-            f"{node.type.name} {self._code.spliced((start, stop), self._edits(node, lane))};"
+            f"{kind} {self._code.spliced(span, self._edits(node, lane))};"
             for lane in self._replicas([node], self._dimensions(node))
         ]
 
@@ -156,7 +160,7 @@ class Jam:
         return lines if node.cursor.kind.name == "COMPOUND_STMT" else ["{", *lines, "}"]
 
     def _dimensions(self, node: Node) -> Dimensions:
-        if stores(node):
+        if stores(node) or any(map(_points_at_literal, node.walk())):
             return self._all
         found = set[int]()
         for each in node.walk():
@@ -188,13 +192,12 @@ class Jam:
         return str(variable.cursor.spelling) + (f"_tandem{variable.number}{own}" if own else "")
 
     def _edits(self, node: Node, lane: Lane) -> Edits:
-        code, edits = self._code, Edits()
+        code = self._code
+        start = (code.name_span if node.kind == "declare" else code.span)(node)[0]
+        named = code.mentions((start, code.span(node)[1]))
+        edits = {span: self._name(variable, lane) for span, variable in named if self._varies.get(variable.number)}
         place = "tandem_launch, " + ", ".join(f"tandem_{dim}_{index}" for dim, index in enumerate(lane))
         for each in node.walk():
-            if each.kind in ("variable", "declare") and self._varies.get(each.number):
-                edits[code.name_span(each)] = self._name(each, lane)
-            elif each.kind == "constant" and code.text.startswith("sizeof", code.span(each)[0]):
-                edits[code.span(each)] = f"((size_t){each.number})"  # its operand may have another name now
             edits |= work_items.call_edits(code, each, self._prefix, place)
         return edits
 
@@ -222,6 +225,12 @@ def declaration(code: Code, param: Node, name: str) -> str:
 
 def _has_scope(statement: Node) -> bool:
     return statement.kind in ("if", "for", "do", "switch") or statement.cursor.kind.name == "COMPOUND_STMT"
+
+
+def _points_at_literal(node: Node) -> bool:
+    """Such as `&(Pair){0, 0}`, which is private memory without a name."""
+    is_address = node.type.kind == "pointer" and (node.kind == "cast" or node.op == "&")
+    return is_address and any(each.kind == "list" and each.type.kind != "vector" for each in node.walk())
 
 
 def _is_plain_number(node: Node) -> bool:
