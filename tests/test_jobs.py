@@ -144,7 +144,7 @@ def test_defines_offsets_and_set(tandem, write):
         ({"buffers.z": {"dtype": "uint8", "shape": 2, "init": 300}}, ["buffers.z", "do not fit"]),
         ({"buffers.x.shape": ["2**50"]}, ["bytes", "free"]),
         ({"buffers.y.file": "gone.npy"}, ["buffers.y", "gone.npy"]),
-        ({"buffers.y.file": "saxpy.cl"}, ["buffers.y", "not a complete .npy"]),
+        ({"buffers.y.file": "saxpy.cl"}, ["buffers.y", "neither .npy nor .npz"]),
         ({"buffers.y.shape": [5]}, ["buffers.y", "[1024]"]),
         ({"buffers.a/b": {"dtype": "int", "shape": 1}}, ["buffer's name"]),
         ({"params.n": "9**9**9"}, ["params.n", "too large"]),

@@ -94,7 +94,7 @@ def _plan(args: argparse.Namespace) -> tuple[object, list[Any]]:
 
 
 def _run(args: argparse.Namespace) -> tuple[object, list[Any]]:
-    from runtime.job.data import open_npy
+    from runtime.job.arrays import open_npy
     from runtime.pipeline.running import Pipeline
     from runtime.report.tables import Table, duration, milliseconds
 

@@ -19,7 +19,7 @@ from runtime.cluster import worker
 from runtime.cluster.parts import Part, Survey, cut, with_sources
 from runtime.cluster.worker import Done, Wishes
 from runtime.errors import RunError
-from runtime.job.data import open_npy
+from runtime.job.arrays import open_array
 from runtime.job.loops import job_samples
 from runtime.job.model import Fill, Job
 from runtime.jobrun.bound_job import Arrays
@@ -97,8 +97,9 @@ class Spread:
         contents = {}
         for name in part.job.buffers:
             if (given := _given(job.buffers[name].contents)) is not None:
-                if (key := given if isinstance(given, Path) else id(given)) not in self._sent:
-                    array = np.array(open_npy(given)) if isinstance(given, Path) else given
+                layout = job.buffers[name].dtype, job.buffers[name].shape  # raw bytes may be read in several
+                if (key := (given, layout) if isinstance(given, Path) else id(given)) not in self._sent:
+                    array = np.array(open_array(given, *layout)) if isinstance(given, Path) else given
                     self._sent[key] = self._map(np.asarray, [array])[0] if array.nbytes > _SHARED_BYTES else array
                 contents[name] = self._sent[key]
         return contents

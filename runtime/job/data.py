@@ -10,26 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.errors import InputError
+from runtime.job.arrays import open_array
 from runtime.job.model import Buffer, Fill
 
 _STRETCH = 1 << 21  # elements for one thread, from a random stream of their own
 _BLOCK = 1 << 17  # made at a time, so that the temporaries stay in a cache
 
 
-def open_npy(path: Path) -> NDArray[Any]:
-    """Mapped, not read, and never unpickled."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} is not a complete .npy file of plain numbers: {error}") from None
-
-
 def fillers(array: NDArray[Any], buffer: Buffer, seed: int) -> Iterator[Callable[[], object]]:
     """Together they fill it, in any order and from any threads."""
     contents = buffer.contents
     if isinstance(contents, Path) or contents.kind == "value":
-        source = np.broadcast_to(open_npy(contents) if isinstance(contents, Path) else contents.first, array.shape)
+        given = open_array(contents, buffer.dtype, buffer.shape) if isinstance(contents, Path) else contents.first
+        source = np.broadcast_to(given, array.shape)
         if source.flags.c_contiguous or not any(source.strides):
             array, source = array.reshape(-1), source.reshape(-1)
         rows = max(1, _STRETCH * len(array) // max(1, array.size))

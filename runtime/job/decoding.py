@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,16 +15,38 @@ T = TypeVar("T")
 
 MOST_BYTES, MOST_ENTRIES, DEEPEST = 64 << 20, 100_000, 80  # of a job's file
 
+# By the text at which the decoder has stopped.
+_SLIPS = {
+    r"//|/\*|#": "JSON has no comments; remove this one",
+    r",\s*[]}]": "a comma may not follow the last item; remove it",
+    r"['\u2018\u2019\u201c\u201d]": 'text and keys need straight double quotes, as in "x"',
+    r"(True|False|None)\b": "write true, false and null for Python's True, False and None",
+    r"\u00a0": "this is a no-break space; type a plain one",
+}
+
 
 def decode_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise InputError(f"line {error.lineno}, column {error.colno}: this is not JSON ({error.msg})") from None
+        raise InputError(f"line {error.lineno}, column {error.colno}: this is not JSON ({_cause(error)})") from None
     except RecursionError:
         raise InputError("the JSON is nested too deeply") from None
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):  # Python stops at the comma only from 3.13 on
+        rest = "," + rest
+    if "escape" in error.msg:
+        return "a backslash in text must be doubled; in a path, write / instead"
+    if not error.doc.strip():
+        return "the file is empty"
+    if not before and re.match(r"---|[\w-]+ *[:=]", rest):
+        return "it looks like YAML or TOML; save it as JSON"
+    return next((cause for start, cause in _SLIPS.items() if re.match(start, rest)), error.msg)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

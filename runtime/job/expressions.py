@@ -40,7 +40,14 @@ FUNCTIONS: Functions = {
     "min": min, "max": max, "abs": abs, "int": int, "float": float,
     "ceil": math.ceil, "floor": math.floor, "sqrt": math.sqrt, "log2": math.log2,
     "round_up": lambda value, step: -(-value // step) * step,
+    "sin": math.sin, "cos": math.cos, "exp": math.exp, "log": math.log,
 }  # fmt: skip
+CONSTANTS = {"pi": math.pi}  # a param of the same name comes first
+_LEFT_TO_THE_COMPILER = {"sin", "cos", "exp", "log", "pi"}  # in a define, where they may be the kernel's own
+
+
+class UnknownName(InputError):
+    """An expression uses a name that has no value."""
 
 
 def evaluate(expression: str | Number, params: Mapping[str, Number], functions: Functions = FUNCTIONS) -> Number:
@@ -66,17 +73,20 @@ def evaluate_all(
             case ast.Constant(value=int() | float() as value):
                 result = value
             case ast.Name(id=name):
-                if name not in params:
-                    raise InputError(
+                if name not in params and name not in CONSTANTS:
+                    raise UnknownName(
                         f"{name!r} is not a param that can be used here (those are: {', '.join(params) or 'none'})"
                     )
-                result = params[name]
+                result = params[name] if name in params else CONSTANTS[name]
             case ast.UnaryOp(op=op, operand=operand) if type(op).__name__ in functions:
                 result = functions[type(op).__name__](walk(operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op).__name__ in functions:
                 result = functions[type(op).__name__](walk(left), walk(right))
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in functions and name.islower():
                 result = functions[name](*map(walk, args))
+            case ast.Call(func=ast.Name() | ast.Attribute() as function, keywords=[]):
+                known = ", ".join(sorted(filter(str.islower, functions)))
+                raise InputError(f"there is no function {ast.unparse(function)!r} (the functions are: {known})")
             case _:
                 raise InputError(f"{ast.unparse(node)!r} is not arithmetic over the params")
         if isinstance(result, int) and result.bit_length() > MAX_BITS:
@@ -101,9 +111,14 @@ def _parse(expression: str) -> ast.expr:
     return ast.parse(expression.strip(), mode="eval").body
 
 
+def names_in(expression: object) -> set[str]:
+    return set(re.findall(r"\b[A-Za-z_]\w*", expression)) if isinstance(expression, str) else set()
+
+
 def as_define(value: object, params: Mapping[str, Number], functions: Functions = FUNCTIONS) -> object:
     """Arithmetic over the params is worked out; any other text goes to the compiler as it is."""
-    if isinstance(value, str) and params.keys() & set(re.findall(r"\b[A-Za-z_]\w*", value)):
+    names = names_in(value)
+    if isinstance(value, str) and params.keys() & names and not _LEFT_TO_THE_COMPILER & (names - params.keys()):
         with contextlib.suppress(InputError):
             number = evaluate(value, params, functions)
             return f"({number})" if number < 0 else number

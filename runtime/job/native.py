@@ -11,9 +11,9 @@ from typing import Any, cast
 import numpy as np
 
 from runtime.errors import InputError, located
-from runtime.job.data import open_npy
+from runtime.job.arrays import stored_layout
 from runtime.job.decoding import check_count, check_version, convert, find_file
-from runtime.job.expressions import Number, as_define, evaluate, resolve_params, whole_number
+from runtime.job.expressions import CONSTANTS, Number, as_define, evaluate, resolve_params, whole_number
 from runtime.job.loops import DEEPEST, count_launches
 from runtime.job.model import Buffer, BufferName, Define, Fill, Indices, Job, Loop, Step
 from runtime.job.schema import C_TYPES, DTYPES, VERSION, BufferEntry, Init, JobFile, KernelEntry, LoopEntry, Sizes
@@ -58,6 +58,10 @@ class _Reader:
             listed = given if isinstance(given, list) else [given]
             return tuple(whole_number(evaluate(each, self.params), least) for each in listed)
 
+    def is_unknown(self, text: str) -> bool:
+        """Whether it is a name, but of no number."""
+        return text.isidentifier() and text not in self.params and text not in CONSTANTS
+
     def buffer(self, name: str, entry: BufferEntry) -> Buffer:
         if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):  # it becomes a file's name under --out
             raise InputError("a buffer's name is up to 100 letters, digits, spaces and _ . + -")
@@ -75,14 +79,14 @@ class _Reader:
         if entry.init is not None:
             raise InputError("give `file` or `init`, not both")
         path = find_file(entry.file, self.folders[:1])
-        stored = open_npy(path)
-        native = stored.dtype.newbyteorder("=")
-        if (dtype is not None and dtype != native) or shape not in (None, stored.shape):
+        stored_dtype, stored_shape = stored_layout(path, dtype, shape)
+        native = stored_dtype.newbyteorder("=")
+        if (dtype is not None and dtype != native) or shape not in (None, stored_shape):
             raise InputError(
-                f"{entry.file} holds {native} of shape {list(stored.shape)}, but the job says "
-                f"{dtype or native} of shape {list(stored.shape if shape is None else shape)}; a file needs neither key"
+                f"{entry.file} holds {native} of shape {list(stored_shape)}, but the job says "
+                f"{dtype or native} of shape {list(stored_shape if shape is None else shape)}; a file needs neither key"
             )
-        return Buffer(name, native, stored.shape, path, entry.tolerance)
+        return Buffer(name, native, stored_shape, path, entry.tolerance)
 
     def fill(self, init: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Fill:
         named = {
@@ -95,7 +99,7 @@ class _Reader:
             init = Init(arange=(0, 1))
         if init is None or (isinstance(init, str) and init.lower() in named):
             return named[(init or "zeros").lower()]
-        if isinstance(init, str) and init.isidentifier() and init not in self.params:
+        if isinstance(init, str) and self.is_unknown(init):
             raise InputError(f"{init!r} is neither a param nor one of arange, {', '.join(named)}")
         if not isinstance(init, Init):
             return Fill("value", _storable(self.value(init), dtype, shape))
@@ -122,7 +126,7 @@ class _Reader:
         with located(f"args[{key}]"):
             if isinstance(given, str) and given in self.buffers:
                 return BufferName(given)
-            if isinstance(given, str) and given.isidentifier() and given not in self.params:
+            if isinstance(given, str) and self.is_unknown(given):
                 raise InputError(f"there is no buffer or param {given!r} (the buffers are: {', '.join(self.buffers)})")
             if isinstance(given, dict) and given.keys() == {"local_bytes"}:
                 return LocalMemory(*self.sizes("local_bytes", [given["local_bytes"]], 1))

@@ -35,7 +35,7 @@ class Init(Struct, forbid_unknown_fields=True):
 
 
 class BufferEntry(Struct, forbid_unknown_fields=True):
-    """An array: a .npy `file`, or a `dtype` and a `shape` with `init` as its first contents."""
+    """An array: a .npy or .npz `file`, or a `dtype` and a `shape` with a raw `file` or `init` as its contents."""
 
     dtype: Annotated[str, Meta(extra_json_schema={"enum": [*DTYPES, *C_TYPES]})] | None = None
     shape: Sizes | None = None
