@@ -9,10 +9,10 @@ import heapq
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from msgspec import Struct, field
@@ -20,7 +20,17 @@ from msgspec import Struct, field
 from runtime.errors import InputError, located
 from runtime.files import read_text
 from runtime.job.decoding import MOST_BYTES, check_count, convert, decode_json, find_file
-from runtime.job.expressions import FUNCTIONS, Number, as_define, evaluate, evaluate_all, resolve_params, whole_number
+from runtime.job.expressions import (
+    FUNCTIONS,
+    Number,
+    UnknownName,
+    as_define,
+    evaluate,
+    evaluate_all,
+    names_in,
+    resolve_params,
+    whole_number,
+)
 from runtime.job.model import Buffer, BufferName, Fill, Job, Step
 from runtime.job.schema import C_TYPES, Expression, Sizes
 from runtime.plan.arguments import LocalMemory
@@ -32,10 +42,13 @@ _FUNCTIONS = {
     "partition_round": lambda count, *_: count,  # our chunks see the whole launch
     "Div": lambda a, b: (operator.floordiv if isinstance(a + b, int) else operator.truediv)(a, b),  # as in Python 2
 }
+_SPEC_FOLDERS = ("info", "../info", "../../database/info")
+_SOURCE_FOLDERS = ("kernel_src", "../kernel_src", "../kernels", "../../database/kernels", "../../../database/kernels")
+_WHOLE_LAUNCH = {"size_percent": 100, "offset_percent": 0}
 _ALIASES = {"unsigned": "uint", "unsigned int": "uint", "long int": "long"}
 
 
-class _Producer(Struct):
+class Producer(Struct):
     kernel: int | str
     pos: int
 
@@ -44,7 +57,7 @@ class _Sized(Struct):
     pos: int
     type: str
     size: Expression
-    producer: _Producer | None = field(default=None, name="from")
+    producer: Producer | None = field(default=None, name="from")
 
 
 class _Variable(Struct):
@@ -53,11 +66,12 @@ class _Variable(Struct):
     value: Expression
 
 
-class _Spec(Struct, rename="camel"):
+class Spec(Struct, rename="camel"):
     name: str
     src: str
     global_work_size: Sizes
     local_work_size: Sizes | None = None
+    work_dimension: Any = None
     partition: int | None = None
     input_buffers: list[_Sized] = []
     output_buffers: list[_Sized] = []
@@ -73,38 +87,78 @@ class _Spec(Struct, rename="camel"):
     def buffers(self) -> list[_Sized]:
         return [*self.input_buffers, *self.io_buffers, *self.output_buffers]
 
+    @property
+    def variables(self) -> set[str]:
+        """The names that it declares, or that its expressions use."""
+        grids = [each if isinstance(each, list) else [each] for each in (self.global_work_size, self.local_work_size)]
+        expressions = [
+            *(size for grid in grids for size in grid),
+            *(entry.size for entry in (*self.buffers, *self.local_arguments)),
+            *(entry.value for entry in self.var_arguments),
+            *self.symbolic_variables.values(),
+            *self.macros.values(),
+        ]
+        return (set().union(*map(names_in, expressions)) - _FUNCTIONS.keys()).union(self.symbolic_variables)
+
 
 def read_specs(path: Path, document: object, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
     """One spec, or a list of them that is a graph."""
     graph = isinstance(document, list)
     check_count(len(document) if isinstance(document, list) else 1, "specs")
-    specs: dict[str, _Spec] = {}
+    specs: dict[str, Spec] = {}
     for index, entry in enumerate(document if isinstance(document, list) else [document]):
         with located(f"spec {index}") if graph else contextlib.nullcontext():
-            spec = convert(entry, _Spec)
+            spec = convert(entry, Spec)
             if specs.setdefault(id := str(index if spec.id is None else spec.id), spec) is not spec:
                 raise InputError(f"id {id} is given twice")
             if not re.fullmatch(r"[\w-]{1,60}", id):  # it becomes part of a file's name under --out
                 raise InputError("an id is up to 60 letters, digits, _ and -")
+    return job_of(path, specs, dict.fromkeys(specs, path), settings, search, graph)
+
+
+def job_of(
+    path: Path,
+    specs: Mapping[str, Spec],
+    files: Mapping[str, Path],
+    settings: Mapping[str, str],
+    search: Sequence[Path],
+    graph: bool,
+) -> Job:
+    """`specs`, and the `files` that they are from, go by id."""
     if not specs:
         raise InputError("it lists no kernels")
-    declared = {"dataset": DEFAULT_DATASET, "partition": 0}
-    declared |= {name: 0 for spec in specs.values() for name in spec.symbolic_variables if name in settings}
-    given = resolve_params(declared, settings)
+    given = _resolve({"dataset": DEFAULT_DATASET, "partition": 0}, specs.values(), settings)
     buffers: dict[str, Buffer] = {}
     steps: dict[str, Step] = {}
     for id in _in_order(specs) if graph else specs:
         spec = specs[id]
         partition = whole_number(given["partition"], 0) if "partition" in settings else spec.partition
         place, prefix = (f"id {id} ({spec.name})", f"{id}_{spec.name}") if graph else (spec.name, spec.name)
-        with located(place) if graph else contextlib.nullcontext():
+        with located(place) if graph else contextlib.nullcontext(), _advising_set():
             params = _params(spec, partition, given["dataset"], {name: given[name] for name in settings})
-            step = replace(_step(spec, path, search, place, prefix, params, buffers), partition=partition)
+            step = replace(
+                _step(spec, files[id], [path.parent, *search], place, prefix, params, buffers), partition=partition
+            )
             steps[id] = _linked(spec, step, steps, buffers) if graph else step
     return Job(path, buffers, tuple(steps.values()), params={"dataset": int(given["dataset"])})
 
 
-def _in_order(specs: Mapping[str, _Spec]) -> list[str]:
+def _resolve(declared: Mapping[str, Number], specs: Iterable[Spec], settings: Mapping[str, str]) -> dict[str, Number]:
+    """A setting may be for any variable of the specs."""
+    variables = set().union(*(spec.variables for spec in specs)) - _WHOLE_LAUNCH.keys()
+    offered = variables if settings.keys() - declared.keys() - variables else variables & settings.keys()
+    return resolve_params({**declared, **dict.fromkeys(sorted(offered - declared.keys()), 0)}, settings)
+
+
+@contextlib.contextmanager
+def _advising_set() -> Iterator[None]:
+    try:
+        yield
+    except UnknownName as error:
+        raise InputError(f"{error}; give it a value with --set NAME=VALUE") from None
+
+
+def _in_order(specs: Mapping[str, Spec]) -> list[str]:
     """As listed, but each after those that it depends on or takes a buffer from."""
     sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
     for id, spec in specs.items():
@@ -126,7 +180,7 @@ def _in_order(specs: Mapping[str, _Spec]) -> list[str]:
     return order
 
 
-def _linked(spec: _Spec, step: Step, earlier: Mapping[str, Step], buffers: dict[str, Buffer]) -> Step:
+def _linked(spec: Spec, step: Step, earlier: Mapping[str, Step], buffers: dict[str, Buffer]) -> Step:
     """The step with the buffers that it takes `from` others in place of its own."""
     args = list(step.args)
     for entry in spec.buffers:
@@ -144,42 +198,56 @@ def _linked(spec: _Spec, step: Step, earlier: Mapping[str, Step], buffers: dict[
     return replace(step, args=tuple(args), after=after)
 
 
-def _params(spec: _Spec, partition: int | None, dataset: Number, settings: Mapping[str, Number]) -> dict[str, Number]:
-    params = {"dataset": dataset, "size_percent": 100, "offset_percent": 0, "partition": partition or 0}
+def _params(spec: Spec, partition: int | None, dataset: Number, settings: Mapping[str, Number]) -> dict[str, Number]:
+    params = {"dataset": dataset, **_WHOLE_LAUNCH, "partition": partition or 0, **settings}
     for name, value in spec.symbolic_variables.items():
         with located(f"symbolicVariables.{name}"):
             params[name] = settings[name] if name in settings else evaluate(value, params, _FUNCTIONS)
     return params
 
 
-def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
-    """Each line is `spec.json class dataset`."""
-    if settings:
-        raise InputError("--set does not apply to a .task list: each line gives its own class and dataset")
-    buffers: dict[str, Buffer] = {}
-    steps: list[Step] = []
+def listed_lines(text: str) -> Iterator[tuple[int, str]]:
+    """With their numbers, and without comments and empty ones."""
     check_count(len(lines := text.splitlines()), "lines")
     for number, line in enumerate(lines, 1):
-        if not (line := re.sub(r"(^|\s)#.*", "", line)).strip(" \t,;"):
-            continue
+        if (line := re.sub(r"(^|\s)#.*", "", line)).strip(" \t,;"):
+            yield number, line.strip()
+
+
+def load_spec(name: str, listing: Path, search: Sequence[Path]) -> tuple[Path, Spec]:
+    """One that the file `listing` names."""
+    path = find_file(name, [listing.parent, *search, *(listing.parent / each for each in _SPEC_FOLDERS)])
+    text = read_text(path, most_bytes=MOST_BYTES)
+    with located(path.name):
+        return path, convert(decode_json(text), Spec)
+
+
+def read_task_list(path: Path, text: str, settings: Mapping[str, str], search: Sequence[Path]) -> Job:
+    """Each line is `spec.json class dataset`."""
+    if settings.keys() & {"dataset", "partition"}:
+        raise InputError("--set does not apply to a .task list's class and dataset: each line gives its own")
+    tasks = []
+    for number, line in listed_lines(text):
         with located(f"line {number}"):
-            if not (match := re.fullmatch(r"\s*(.+?)[\s,;]+(\d{1,18})[\s,;]+(\d{1,18})[\s,;]*", line)):
-                raise InputError(f"{line.strip()[:80]!r} is not `spec.json class dataset`")
-            spec_path = find_file(match[1], [path.parent, *search, path.parent / "info", path.parent / "../info"])
-            spec_text = read_text(spec_path, most_bytes=MOST_BYTES)
-            with located(spec_path.name):
-                spec = convert(decode_json(spec_text), _Spec)
-                place, prefix = f"line {number} ({spec.name})", f"{len(steps)}_{spec.name}"
-                params = _params(spec, partition := int(match[2]), int(match[3]), {})
-                step = _step(spec, spec_path, [path.parent, *search], place, prefix, params, buffers)
-                steps.append(replace(step, partition=partition))
-    if not steps:
+            if not (match := re.fullmatch(r"(.+?)[\s,;]+(\d{1,18})[\s,;]+(\d{1,18})[\s,;]*", line)):
+                raise InputError(f"{line[:80]!r} is not `spec.json class dataset`")
+            tasks.append((number, *load_spec(match[1], path, search), int(match[2]), int(match[3])))
+    if not tasks:
         raise InputError("it lists no kernels")
+    given = _resolve({}, (task[2] for task in tasks), settings)
+    buffers: dict[str, Buffer] = {}
+    steps: list[Step] = []
+    for number, spec_path, spec, partition, dataset in tasks:
+        with located(f"line {number}"), located(spec_path.name), _advising_set():
+            place, prefix = f"line {number} ({spec.name})", f"{len(steps)}_{spec.name}"
+            params = _params(spec, partition, dataset, given)
+            step = _step(spec, spec_path, [path.parent, *search], place, prefix, params, buffers)
+            steps.append(replace(step, partition=partition))
     return Job(path, buffers, tuple(steps))
 
 
 def _step(
-    spec: _Spec,
+    spec: Spec,
     path: Path,
     search: Sequence[Path],
     place: str,
@@ -221,7 +289,7 @@ def _step(
     if missing := set(range(len(args))) - args.keys():
         raise InputError(f"no argument has pos {min(missing)}")
     try:
-        source = find_file(spec.src, [path.parent, *search, path.parent / "kernel_src", path.parent / "../kernel_src"])
+        source = find_file(spec.src, [path.parent, *search, *(path.parent / each for each in _SOURCE_FOLDERS)])
     except InputError as error:
         raise InputError(f"{error}; name its folder with --source-path") from None
     with located("globalWorkSize"):

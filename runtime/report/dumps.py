@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, to_builtins
 from runtime.engine.history import Moment, Phase
 from runtime.errors import InputError, located
 from runtime.files import read_text, replacing, to_json
+from runtime.job import LINE_FORMATS
 from runtime.job.decoding import check_version, convert, decode_json
 from runtime.job.model import describe_params
 from runtime.measure.utilization import Peaks, Rates
@@ -169,7 +170,7 @@ def dump_in(path: Path) -> Profile | None:
         raise InputError(f"{path} is for spreadsheets; give the .json dump beside it")
     text = read_text(path)
     with located(path):
-        document = None if path.suffix.lower() == ".task" else decode_json(text)
+        document = None if path.suffix.lower() in LINE_FORMATS else decode_json(text)
         return from_document(document) if is_dump(document) else None
 
 
