@@ -19,6 +19,7 @@ from runtime.devices.launching import KernelQueue
 from runtime.devices.memory import BufferPool, wrap_host_memory
 from runtime.devices.pinning import PinnedMemory, locks_pages
 from runtime.devices.programs import Programs, added_options, identity
+from runtime.devices.signals import keeping_handlers
 from runtime.devices.signatures import read_signature
 from runtime.devices.transfers import Receiver, Sender, Staging
 from runtime.interrupts import Guard
@@ -116,6 +117,7 @@ class Device:
     def resources(self) -> Resources:
         return self._resources or self._opening.run(self._open)
 
+    @keeping_handlers()
     def _open(self) -> Resources:
         first = self._first.resources if self._first else None
         self._resources = self._resources or Resources(self, self._handle, self._gpus, self.queue_count, first)

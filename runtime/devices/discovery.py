@@ -13,6 +13,7 @@ from msgspec import Struct
 from runtime import cache
 from runtime.devices.loading import loader, platforms
 from runtime.devices.programs import BuildError, Programs, identity
+from runtime.devices.signals import keeping_handlers
 from schedulers.contract import Kind
 
 _PROBE = "__kernel void tandem_probe(__global int *p) { p[1] = p[0] + (int)sqrt(4.0f * p[0] * p[0] + 1); }"
@@ -38,6 +39,7 @@ class Found:
         return f"{self.handle.platform.name} {self.handle.driver_version}"
 
 
+@keeping_handlers()
 def discover(divided: bool = False, thorough: bool = False, retest: bool = False) -> list[Found]:
     """Drivers that lose to a better one are tested only if `thorough`. `divided` expects sub-devices."""
     found = []

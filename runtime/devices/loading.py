@@ -7,6 +7,8 @@ from functools import cache
 
 import pyopencl as cl
 
+from runtime.devices.libraries import loaded_drivers, shares_drivers_with_parent
+from runtime.devices.signals import keeping_handlers
 from runtime.errors import RunError
 
 FORKED = (
@@ -14,7 +16,17 @@ FORKED = (
 )
 
 _loading: list[threading.Thread] = []
-_process = cache(os.getpid)  # that has loaded them
+_inherited = shares_drivers_with_parent()  # from a parent that had loaded them, with Tandem or without
+_asked = False
+
+
+def _in_child() -> None:
+    global _inherited
+    _inherited = _asked or bool(loaded_drivers())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
 
 
 @cache
@@ -26,13 +38,15 @@ def loader() -> ctypes.CDLL:
 def begin_loading() -> None:
     if not _loading:
         count = ctypes.pointer(ctypes.c_uint())
-        _loading.append(threading.Thread(target=loader().clGetPlatformIDs, args=(0, None, count)))
+        _loading.append(threading.Thread(target=keeping_handlers()(loader().clGetPlatformIDs), args=(0, None, count)))
         _loading[0].start()
 
 
 def platforms() -> list[cl.Platform]:
-    if _process() != os.getpid():
+    global _asked
+    if _inherited:
         raise RunError(FORKED)
+    _asked = True
     for thread in _loading:
         thread.join()
     try:

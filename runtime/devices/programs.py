@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from runtime import cache
 from runtime.devices.launching import LoadedKernel
+from runtime.devices.pocl_cache import drop_damaged
+from runtime.devices.signals import keeping_handlers
 
 # A successful build's log is noise here, and filters cannot be changed safely from threads.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -45,6 +47,7 @@ class Programs:
         self._context, self._device, self._own_options = context, device, own_options
         self._programs: dict[tuple[str, Sequence[str]], Future[cl.Program]] = {}
         self._kernels: dict[tuple[str, Sequence[str], str], LoadedKernel] = {}
+        self._on_pocl = device.platform.name.startswith("Portable")
         self._probing = threading.Lock()
 
     def built(self, text: str, options: tuple[str, ...], name: str) -> LoadedKernel | None:
@@ -58,6 +61,8 @@ class Programs:
         """Unless it may be `stored`, it is built from the text."""
         key = (text, options, name)
         if key not in self._kernels:
+            if self._on_pocl:
+                drop_damaged(name)
             mine: Future[cl.Program] = Future()
             if (program := self._programs.setdefault(key[:2], mine)) is mine:
                 try:
@@ -73,6 +78,7 @@ class Programs:
                 raise BuildError(f"the driver cannot make a kernel {name}: {error}") from None
         return self._kernels[key]
 
+    @keeping_handlers()
     def _build(self, text: str, options: tuple[str, ...], stored: bool, tries: int = 3) -> cl.Program:
         # Not pyopencl's cache: a stale lock in it stalls a build for a minute. NVIDIA and PoCL
         # keep their own, and asking PoCL for a binary makes it compile every kernel.
