@@ -1,6 +1,7 @@
 """The cores and the memory that this process may use, within a container's limits."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -10,21 +11,30 @@ import psutil
 from runtime.errors import InputError
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# For each version of control groups: its folder, its limit, its use, and its part of that which can be dropped.
+# For each version of control groups: its limit, its use, and its part of that which can be dropped.
 _LAYOUTS = {
-    "": ("", "memory.max", "memory.current", ("inactive_file", "active_file")),
-    "memory": (
-        "memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_inactive_file", "total_active_file"),
-    ),
+    "": ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")),
 }
+_QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
 
 def usable_cores() -> int:
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    return min([allowed, *_cpu_quotas()])
+
+
+@cache
+def _cpu_quotas() -> list[int]:
+    """In cores, rounded up."""
+    quotas = []
+    for controller, files in _QUOTA_FILES.items():
+        for folder in _groups(controller):
+            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its quota is "max"
+                quota, period = (int(word) for name in files for word in (folder / name).read_text().split())
+                quotas += [math.ceil(quota / period)] if quota > 0 else []
+    return quotas
 
 
 @cache
@@ -43,13 +53,18 @@ def require_memory(nbytes: int, need: str) -> None:
 
 def _containers() -> Iterator[tuple[int, int]]:
     """The limit and the free bytes of each control group that holds this process."""
+    for controller, (limit_file, use_file, droppable) in _LAYOUTS.items():
+        for folder in _groups(controller):
+            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its limit is "max"
+                limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
+                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield limit, limit - used + sum(int(counts.get(name, 0)) for name in droppable)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of the control groups that hold this process. Version 2 has one controller, with no name."""
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)
-        if layout := _LAYOUTS.get(controllers):
-            root, limit_file, use_file, droppable = layout
-            for each in (own := Path(group.lstrip("/")), *own.parents):
-                folder = CGROUPS / root / each
-                with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its limit is "max"
-                    limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
-                    counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    yield limit, limit - used + sum(int(counts.get(name, 0)) for name in droppable)
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (CGROUPS / controller / each for each in (own, *own.parents))
