@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 import platformdirs
 
-from runtime.files import replacing
+from runtime.files import ignoring_io_errors, replacing
 
 T = TypeVar("T")
 
@@ -35,13 +35,8 @@ def _path(section: str, key: object) -> Path:
 
 
 def load(section: str, key: object, kind: type[T]) -> T | None:
-    try:
+    with ignoring_io_errors(), contextlib.suppress(msgspec.DecodeError):
         stored = _path(section, key).read_bytes()
-    except OSError as error:
-        if error.errno is None:  # a signal's handler has raised it, as with TimeoutError
-            raise
-        return None
-    with contextlib.suppress(msgspec.DecodeError):
         checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         # A damaged summary that still decoded could give a wrong result.
         if digest(payload) == checksum:

@@ -33,6 +33,32 @@ def read_text(path: Path, errors: str = "strict", most_bytes: float = math.inf) 
 
 
 @contextmanager
+def ignoring_io_errors() -> Iterator[None]:
+    """But not what a signal's handler raises, such as TimeoutError, which is an OSError with no number."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+
+
+@contextmanager
+def locking(folder: Path) -> Iterator[None]:
+    """Against other processes, on systems that can lock a folder."""
+    try:
+        import fcntl
+    except ImportError:
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     path = path.resolve()  # a link stays one

@@ -40,7 +40,10 @@ def main(argv: Sequence[str], supervised: bool = False) -> int:
         module.add_options(command)
         command.set_defaults(execute=module.execute)
     args = parser.parse_args(argv)
-    if supervised and "timeout" in args and "pyopencl" not in sys.modules:  # a loaded driver survives no fork
+    if not hasattr(os, "fork"):
+        if getattr(args, "timeout", None):
+            parser.error("--timeout needs a system that can fork")
+    elif supervised and "timeout" in args and "pyopencl" not in sys.modules:  # a loaded driver survives no fork
         return supervisor.supervise(partial(_execute, args), args.timeout)
     return _execute(args)
 

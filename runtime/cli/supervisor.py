@@ -16,7 +16,7 @@ from collections.abc import Callable
 from runtime import breadcrumbs
 
 INTERRUPTED = 130
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
+_CRASHES = [each for each in signal.Signals if each.name in ("SIGSEGV", "SIGBUS", "SIGILL", "SIGTRAP")]
 _SETTLING_S = 0.1  # for the kernels that ended just before a crash to be recorded
 _ANSWER_S, _REPORT_S = 1, 30  # that the child gets to begin its last words, and to end them
 

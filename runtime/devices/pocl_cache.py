@@ -4,7 +4,6 @@ An entry is a folder `XX/HASH` with `program.bc`, and `KERNEL/VARIANT/KERNEL.so`
 """
 
 import atexit
-import contextlib
 import os
 import re
 import shutil
@@ -16,6 +15,8 @@ from typing import BinaryIO
 
 import platformdirs
 
+from runtime.files import ignoring_io_errors
+
 _STRING_TABLE = 23  # the id of the block that follows a module of bitcode
 
 
@@ -25,7 +26,7 @@ def _folder() -> str:
 
 def give_pocl_a_cache() -> None:
     """It offers no device, or builds nothing, unless it can write there. It reads the setting once, on loading."""
-    with contextlib.suppress(OSError):
+    with ignoring_io_errors():
         os.makedirs(_folder(), exist_ok=True)
     if not os.access(_folder(), os.W_OK):
         os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp()
@@ -51,14 +52,14 @@ def _checked_entries() -> list[str]:
 
 def _subfolders(folder: str, pattern: str) -> list[str]:
     matches = re.compile(pattern).fullmatch
-    with contextlib.suppress(OSError), os.scandir(folder) as listed:
+    with ignoring_io_errors(), os.scandir(folder) as listed:
         return [each.path for each in listed if matches(each.name) and each.is_dir(follow_symlinks=False)]
     return []
 
 
 def _drop_unless(is_whole: Callable[[BinaryIO, int], bool], path: str) -> None:
     """PoCL renames its files into place, so none is seen half-written."""
-    with contextlib.suppress(OSError):
+    with ignoring_io_errors():
         with open(path, "rb", buffering=0) as file:
             whole = is_whole(file, os.fstat(file.fileno()).st_size)
         if not whole:

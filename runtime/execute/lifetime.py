@@ -101,4 +101,5 @@ def salvage(session: Session) -> list[str]:
 
 
 threading._register_atexit(_after_the_script)  # type: ignore[attr-defined]  # as concurrent.futures does
-os.register_at_fork(after_in_child=_in_child)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

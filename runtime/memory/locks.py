@@ -239,4 +239,5 @@ class WriteLocks:
 
 
 write_locks = WriteLocks()
-os.register_at_fork(after_in_child=write_locks.reset)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=write_locks.reset)

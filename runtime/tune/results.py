@@ -1,9 +1,7 @@
 """Tuning results on disk: one small file for each in the cache folder, or many in a file that ships."""
 
 import contextlib
-import fcntl
 import math
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +11,7 @@ from msgspec import Meta, Struct
 
 from runtime import cache
 from runtime.errors import InputError, located
-from runtime.files import read_text, replacing
+from runtime.files import locking, read_text, replacing
 from runtime.job.decoding import check_version, convert, decode_json
 from runtime.job.model import Defines
 from runtime.plan.calls import MOST_COARSENING
@@ -109,13 +107,9 @@ def read(path: Path) -> list[Result]:
 
 def add(path: Path, results: Iterable[Result]) -> None:
     """To those that the file has, even if other processes are adding theirs."""
-    folder = os.open(path.resolve().parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with locking(path.resolve().parent):
         known = read(path) if path.exists() and path.stat().st_size else []
         write(path, {each.identity: each for each in (*known, *results)}.values())
-    finally:
-        os.close(folder)
 
 
 def write(path: Path, results: Iterable[Result]) -> None:
