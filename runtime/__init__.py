@@ -1,6 +1,7 @@
 """Tandem runs unmodified OpenCL kernels on all of a machine's CPUs and GPUs."""
 
-import importlib
+import importlib.util
+import os
 from typing import TYPE_CHECKING
 
 from runtime.errors import DataLost, Dropped, InputError, RunError, SelectorError, TandemError
@@ -32,6 +33,17 @@ _LAZY = {
     "LocalMemory": "runtime.plan.arguments",
     "Sampler": "runtime.plan.arguments",
 }
+
+
+def _refuse_other_schedulers() -> None:
+    """A script's folder comes first on the path, and the name is a natural one for a file of selectors."""
+    if not ((found := importlib.util.find_spec("schedulers")) and found.origin):
+        return
+    if not any(os.path.exists(f"{folder}/contract.py") for folder in found.submodule_search_locations or ()):
+        raise ImportError(f"{found.origin} hides Tandem's own package `schedulers`; give yours another name")
+
+
+_refuse_other_schedulers()
 
 
 def __getattr__(name: str) -> object:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from runtime import host
 from runtime.devices.discovery import discover
 from tests.test_processes import ENVIRONMENT, PATIENCE_S
 
@@ -126,3 +127,50 @@ def test_a_damaged_pocl_cache_is_built_again(python, pocl, write, tmp_path, patt
     before = [path.stat().st_mtime_ns for path in others]
     assert damaged and python("print(use())", **pocl).stdout == SEVENS
     assert [path.stat().st_mtime_ns for path in others] == before
+
+
+@pytest.mark.parametrize("first", ["", "from runtime import Runtime"])
+def test_losing_intels_driver_is_explained(python, monkeypatch, first):
+    if "libintelocl" not in os.environ.get("OCL_ICD_FILENAMES", ""):
+        pytest.skip("Intel's driver is not installed")
+    monkeypatch.delenv("OCL_ICD_FILENAMES")
+    for driver in ("", "intel"):
+        result = python(f"{first}\nlist_devices(); use(); use()", TANDEM_CPU_DRIVER=driver)
+        assert result.stderr.count("before the first use of PyOpenCL") == (not first)
+
+
+@pytest.mark.parametrize("name", ["schedulers.py", "schedulers/__init__.py"])
+def test_a_module_that_hides_the_schedulers_is_named(python, write, name):
+    path = write(name, "")
+    assert f"{path} hides Tandem's own package" in python("use()").stderr
+
+
+def test_a_system_without_fcntl_and_fork(python):
+    script = """
+import psutil, pyopencl, subprocess, random, multiprocessing, concurrent.futures.thread, logging
+del os.fork, os.register_at_fork, signal.SIGBUS
+sys.modules["fcntl"] = None
+from runtime.cli import main
+print(use(), main(["run", "example:saxpy", "--set", "n=64"], supervised=True))
+main(["run", "example:saxpy", "--timeout", "9"], supervised=True)"""
+    result = python(script)
+    assert result.stdout.endswith("[7, 7, 7, 7] 0\n") and "needs a system that can fork" in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/pod/box", {"pod/box/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("3:cpu,cpuacct:/box", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_cpu_quota_limits_the_cores(write, tmp_path, monkeypatch, line, files, cores):
+    for name, text in files.items():
+        write(name, text + "\n")
+    monkeypatch.setattr(host, "CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "MEMBERSHIP", write("membership", line))
+    monkeypatch.setattr(host, "_cpu_quotas", host._cpu_quotas.__wrapped__)
+    monkeypatch.setattr(host.psutil.Process, "cpu_affinity", lambda _: range(8))
+    assert host.usable_cores() == cores

@@ -1,5 +1,7 @@
 """From `--devices` and `--standin-gpu` to the devices of a run."""
 
+import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +12,7 @@ import pyopencl as cl
 
 from runtime.devices.device import Device
 from runtime.devices.discovery import Found, discover
-from runtime.devices.wheels import INSTALL_HELP
+from runtime.devices.wheels import INSTALL_HELP, TOO_LATE, missed
 from runtime.errors import InputError, RunError
 
 
@@ -37,7 +39,9 @@ def choose(
     working = [each for each in found if not each.left_out]
     if not working:
         reasons = "".join(f"  {each.driver}: {each.left_out}\n" for each in left_out)
-        raise RunError(f"no OpenCL driver works on this machine.\n{reasons}{INSTALL_HELP}")
+        raise RunError(f"no OpenCL driver works on this machine.\n{reasons}{TOO_LATE if missed else INSTALL_HELP}")
+    if missed and not os.environ.get("TANDEM_CPU_DRIVER"):
+        _warn_once(TOO_LATE)
     gpus, cpus = [each for each in working if each.kind == "gpu"], [each for each in working if each.kind == "cpu"]
     if standins and not cpus:
         raise InputError(f"a stand-in GPU needs a working CPU driver. {INSTALL_HELP}")
@@ -60,6 +64,11 @@ def choose(
         for device in every
         if not names or any(device.matches(name) for name in names) or (device.info.standin and not names_gpus)
     ], left_out
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("tandem").warning(message)
 
 
 def _divide(cpu: Found, parts: int, standins: int, cores: tuple[int, ...]) -> list[Found]:
