@@ -61,6 +61,15 @@ def test_parts_run_on_the_workers_and_their_histories_merge(tandem, client, job,
     ).read_text()
 
 
+def test_raw_bytes_and_archives_travel(tandem, client, job, write, tmp_path):
+    X.tofile(tmp_path / "job/x.bin"), np.savez(tmp_path / "job/x.npz", X)
+    raw = {"file": "x.bin", "dtype": "int"}
+    buffers = {"a": raw | {"shape": X.size}, "b": raw | {"shape": [2, X.size // 2]}, "c": {"file": "x.npz"}}
+    path = write("job/raw.json", {"buffers": buffers, "kernels": [step("add", name) for name in buffers]})
+    assert tandem("run", path, "--cluster", client.scheduler.address, "--out", tmp_path / "out").status == 0
+    assert all(np.array_equal(np.load(tmp_path / f"out/{name}.npy").ravel(), X + 5) for name in buffers)
+
+
 def test_sources_and_data_travel(client, job, monkeypatch):
     """The files are gone before any worker could look for them."""
     start, moved = client.map, job.parent.with_name("elsewhere")
