@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from runtime.errors import InputError
+from runtime.files import ignoring_io_errors
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # For each version of control groups: its limit, its use, and its part of that which can be dropped.
@@ -31,7 +32,7 @@ def _cpu_quotas() -> list[int]:
     quotas = []
     for controller, files in _QUOTA_FILES.items():
         for folder in _groups(controller):
-            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its quota is "max"
+            with ignoring_io_errors(), contextlib.suppress(ValueError):  # it is not visible here, or its quota is "max"
                 quota, period = (int(word) for name in files for word in (folder / name).read_text().split())
                 quotas += [math.ceil(quota / period)] if quota > 0 else []
     return quotas
@@ -55,7 +56,7 @@ def _containers() -> Iterator[tuple[int, int]]:
     """The limit and the free bytes of each control group that holds this process."""
     for controller, (limit_file, use_file, droppable) in _LAYOUTS.items():
         for folder in _groups(controller):
-            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or its limit is "max"
+            with ignoring_io_errors(), contextlib.suppress(ValueError):  # it is not visible here, or its limit is "max"
                 limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
                 counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 yield limit, limit - used + sum(int(counts.get(name, 0)) for name in droppable)
@@ -63,7 +64,10 @@ def _containers() -> Iterator[tuple[int, int]]:
 
 def _groups(controller: str) -> Iterator[Path]:
     """The folders of the control groups that hold this process. Version 2 has one controller, with no name."""
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+    lines = []
+    with ignoring_io_errors():
+        lines = MEMBERSHIP.read_text().splitlines()
+    for line in lines:
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(group.lstrip("/"))

@@ -3,15 +3,16 @@
 import re
 from pathlib import Path
 
+from runtime.files import ignoring_io_errors
+
 _DRIVER = re.compile(r"^(\w+)-.*/(lib(?:pocl|intelocl|nvidia-opencl|amdocl|igdrcl|RusticlOpenCL|MesaOpenCL).*)", re.M)
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process
 
 
 def _read(pid: str, name: str) -> str:
-    try:
+    with ignoring_io_errors():
         return Path("/proc", pid, name).read_text(errors="replace")
-    except OSError:
-        return ""
+    return ""
 
 
 def loaded_drivers(pid: str = "self") -> set[tuple[str, str]]:
