@@ -132,7 +132,7 @@ class Memo:
     def _is_worth_whole_arrays(self, form: Form, given: Given) -> bool:
         """A NumPy array goes to a device with memory of its own anew after every wait."""
         session, nbytes = self._session, 0
-        if (line := session.log.work.get(form.loop.device)) and line.device.in_place:
+        if all(device.in_place for device in session.devices if form.loop.device in ("", device.id)):
             return True
         for param, size in form.shape.slots:
             if isinstance(arg := given.args[param], np.ndarray):

@@ -20,7 +20,7 @@ _HEAVY = 200  # operations of a work-item, from which its loops may gain much by
 _LANES_TO_FILL = 16  # neighbouring work-items that share a CPU's vectors
 _GPU_GROUPS: dict[int, list[tuple[int, ...]]] = {1: [(256,)], 2: [(32, 8), (64, 2)], 3: [(32, 4, 2)]}
 _MOVES: list[tuple[int, float]] = [(1, 2), (0, 2), (1, 0.5), (0, 0.5)]  # a dimension, and a change to its factor
-_BAND_BYTES = 6 << 20
+_BAND_BYTES = 8 << 20
 
 
 class Search(ABC):
@@ -89,7 +89,7 @@ class Search(ABC):
 class BandSearch(Search):
     def _wishes(self) -> Iterator[Wish]:
         count = self.outcome.best.bands or self.trials.nbytes // _BAND_BYTES
-        for each in (count, 2 * count, count // 2) if self.best else (count,):
+        for each in (count, count // 2, 2 * count)[: 3 if self.best else 2]:
             yield Wish(bands=min(max(each, 2), _MOST_BANDS))
 
     def _parts(self, wish: Wish) -> list[Part]:
