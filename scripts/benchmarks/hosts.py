@@ -161,9 +161,11 @@ def applications(rt: Runtime, plain: dict[str, Plain]) -> Iterator[str]:
         with Runtime() as fresh:
             hosts = (host := ByTandem(fresh, source)), *(ByExpert(plain[kind], source, pins) for pins in (True, False))
             own, expert, unpinned = (application(on, **sizes) for on in hosts)
-            if np.isclose(own(), expert(), rtol=1e-3, atol=1e-3).mean() < 0.999:
-                raise SystemExit(f"{application.__name__} is wrong")
+            first, expected, second = own().copy(), expert(), own().copy()
+            is_right = np.isclose(first, expected, rtol=1e-3, atol=1e-3).mean() > 0.999
             gain, line = race(application.__name__, own, expert, programs.SECONDS)
+            if not is_right or (np.array_equal(first, second) and not np.array_equal(first, own())):
+                raise SystemExit(f"{application.__name__} is wrong")
             gains.append((gain, _on_new_arrays(host, own, unpinned)))
         yield f"{line}; on new arrays {gains[-1][1]:.2f}x plain"
         yield from (f"  {each}" for each in fresh.rewrites if not each.description.startswith("not"))
