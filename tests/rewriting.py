@@ -13,6 +13,7 @@ def eager(monkeypatch, tmp_path):
     monkeypatch.setenv("TANDEM_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(subjects, "_WORTH_REWRITING_S", 0)
     monkeypatch.setattr(subjects, "_LEAST_HEAT", 0)
+    monkeypatch.setattr(subjects, "_SLOWER", 1e9)
     monkeypatch.setattr(trials, "MARGIN", -2)
     monkeypatch.setattr(trials, "_CLEARLY", 0)
     monkeypatch.setattr(rewriting, "_MOST_TRIALS", 1)

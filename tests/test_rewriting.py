@@ -296,6 +296,20 @@ def test_a_bad_variant_costs_only_time(eager, monkeypatch, flaw):
         assert why in fusion.description and not fusion.source and chain.is_right() and not rt.retired
 
 
+def test_what_makes_the_program_slower_is_taken_back_for_good(eager, monkeypatch):
+    monkeypatch.setattr(subjects, "_SLOWER", -1)  # any pace is
+    monkeypatch.setattr(subjects, "_LEAST_SIGHTINGS", 12)
+    with Runtime(devices="cpu") as rt:
+        chain = Chain(rt)
+        for _ in range(12):
+            settle(rt, chain)
+        said = [each.description for each in rt.rewrites if each.kernels[1:]]
+        assert said == ["not fused: it has made the program slower"] and chain.is_right()
+    with Runtime(devices="cpu") as rt:
+        settle(rt, chain := Chain(rt))
+        assert not chain.is_fused() and chain.is_right()
+
+
 def test_a_kernel_that_has_counted_on_a_steady_index_or_size_is_left_when_that_changes(eager, invariants):
     source = (
         "__kernel void k(__global int *x, __global int *t, int step, int gap) { x[get_global_id(0)] += t[step * gap]; }"

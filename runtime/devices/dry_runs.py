@@ -1,5 +1,7 @@
 """Runs kernels in memory of their own, on made-up or copied data, to compare their bits and their times."""
 
+import contextlib
+import mmap
 import time
 from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
@@ -15,9 +17,10 @@ from runtime.devices.flight import Flight
 from runtime.devices.launching import Event, LoadedKernel, wait_for
 from runtime.devices.timing import span_s
 from runtime.plan.calls import NdRange
+from runtime.plan.memory import address_of
 
 _BLOCK_WORDS = 512  # that one word of a digest stands for
-_GROUP = 64
+_GROUP, _LEAST_ALIGNMENT = 64, 4
 # A float gets 23 random bits in 0.25 to 1 and a double 52, so that a change in rounding shows.
 _KERNELS = f"""
 uint tandem_mix(uint x) {{
@@ -48,6 +51,12 @@ class Zeros(IntEnum):
     NONE, HALF, ALL = range(3)
 
 
+class Memory(NamedTuple):
+    nbytes: int
+    dtype: str
+    page_offset: int  # of the array that it stands for
+
+
 class Loaded(NamedTuple):
     kernel: LoadedKernel
     values: list[Any]
@@ -58,25 +67,40 @@ class DryRuns:
     def __init__(
         self,
         device: Device,
-        memories: Sequence[tuple[int, str]],
+        memories: Sequence[Memory],
         written: Collection[int],
         in_turn: Callable[[Work], list[Event]],
     ) -> None:
-        """Each memory has its bytes and its dtype. `in_turn` gives work a queue in which nothing runs beside it."""
+        """`in_turn` gives work a queue in which nothing runs beside it."""
         self._device, self._resources, self._written, self._in_turn = device, device.resources, written, in_turn
-        self.context, self._dtypes = self._resources.context, [dtype for _, dtype in memories]
-        self._blocks = [(nbytes // (4 * _BLOCK_WORDS * _GROUP) + 1) * _GROUP for nbytes, _ in memories]
-        self.memory = [self._buffer(blocks * _BLOCK_WORDS) for blocks in self._blocks]
+        self.context, self._dtypes = self._resources.context, [memory.dtype for memory in memories]
+        self._blocks = [(each.nbytes // (4 * _BLOCK_WORDS * _GROUP) + 1) * _GROUP for each in memories]
+        self.memory = [
+            self._buffer(blocks * _BLOCK_WORDS, each.page_offset)
+            for blocks, each in zip(self._blocks, memories, strict=True)
+        ]
         self._sums = {number: self._buffer(self._blocks[number]) for number in written}
         self._zeros: Zeros | None = None  # of the latest filling
         self._pristine: dict[int, cl.Buffer] | None = None  # of the written memories, if the data is real
         self._copies: list[Event] = []
+        self._used_queues: list[cl.CommandQueue] = []  # in which something may be left
         self._kernels: dict[tuple[str, str], LoadedKernel] = {}
         self._queue = cl.CommandQueue(self.context, self._resources.queues[0].pair[True].device)
         self.spent_s = self.waited_s = 0.0  # of the device's time; and in waiting for it, and for its other work
 
-    def _buffer(self, words: int) -> cl.Buffer:
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * words)
+    def _buffer(self, words: int, page_offset: int = 0) -> cl.Buffer:
+        """A CPU's kernels can be twice as fast or slow with other pages or another alignment than NumPy's."""
+        if not self._device.in_place:
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * words)
+        home = np.zeros(4 * words + mmap.PAGESIZE, np.uint8)
+        start = (page_offset - page_offset % _LEAST_ALIGNMENT - address_of(home)) % mmap.PAGESIZE
+        return cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=home[start : start + 4 * words])
+
+    def settle(self) -> None:
+        """Before it is dropped: a command that was enqueued must not outlive the host memory that it works in."""
+        for queue in self._used_queues:
+            with contextlib.suppress(cl.Error):
+                queue.finish()
 
     def copy_from(self, flights: Sequence[Flight], numbers: Sequence[Sequence[int]]) -> None:
         """What held launches are about to find, in place of made-up data. Each has its slots' memories' numbers."""
@@ -87,6 +111,7 @@ class DryRuns:
             flights[0].take_queue(),
             {n: self._buffer(self.memory[n].size // 4) for n in self._written},
         )
+        self._used_queues.append(queue)
         for number, (source, nbytes) in sources.items():
             kept = self._pristine.get(number, self.memory[number])
             self._copies += [cl.enqueue_copy(queue, kept, source, byte_count=nbytes)] if nbytes else []
@@ -108,7 +133,11 @@ class DryRuns:
 
     def _spend(self, work: Work) -> float:
         start_s = time.perf_counter()
-        wait_for(events := self._in_turn(work))
+        try:
+            wait_for(events := self._in_turn(work))
+        except cl.Error:
+            self._used_queues.append(self._resources.queues[0].pair[True])
+            raise
         self.waited_s += time.perf_counter() - start_s
         self.spent_s += (seconds := span_s(events))
         return seconds

@@ -114,7 +114,7 @@ class Rewriter:
         """It takes one build or run at most. No thread may be left in a driver when Python ends."""
         self.closed = True
         self._crew.drain()
-        self._bench = None
+        self._drop_bench()
 
     def _work(self) -> None:
         try:
@@ -147,6 +147,8 @@ class Rewriter:
     def _drop_bench(self) -> None:
         if (bench := self._bench) and bench.subject.search.trials.needs_real_data:
             self._log.guard.run(self._want_nothing, bench.subject)
+        if bench:
+            bench.runs.settle()
         self._bench = None
 
     def _want_nothing(self, subject: Subject) -> None:
@@ -158,8 +160,11 @@ class Rewriter:
         while self._glances:
             line, seen, seconds = self._glances.popleft()
             self.credit_s += SHARE * seconds + self.subjects.note(line, seen, seconds) / 2
-        for stored in [each for each in self.subjects if each.search.best and not each.in_use]:
-            self._adopt(stored)
+        for each in self.subjects:
+            if each.search.best and not each.in_use:
+                self._adopt(each)
+            elif each.in_use and each.fails_probation():
+                self._take_back(each)
         if (
             (bench := self._bench)
             and bench.subject.search.trials.needs_real_data
@@ -181,6 +186,7 @@ class Rewriter:
     def _try(self, subject: Subject, runs: DryRuns) -> None:
         device, before_s, start_s = subject.line.device, runs.spent_s, time.perf_counter() - runs.waited_s
         if subject.search.step(runs, self.subjects.hurdle(subject)):
+            subject.begin_probation()
             self._adopt(subject)
         host_s = time.perf_counter() - runs.waited_s - start_s
         self.credit_s -= runs.spent_s - before_s + (0 if device.traits.is_gpu else host_s / device.units)
@@ -193,10 +199,26 @@ class Rewriter:
             return None
         if not subject.is_several:
             first.tuning.rewrite(device.id, search.outcome.best.setting._replace(text=search.best[0].call.text))
-            return self._log.guard.run(lambda: None if self._log.trouble else self._log.retract_all())
+            return self._log.guard.run(self._plan_afresh)
         saved_s = sum(subject.seconds) * (1 - 1 / search.outcome.gain)
         entry = {search.launches.pattern: Fused(substitute, saved_s)}
         return self._log.guard.run(lambda: expect(subject.line, subject.shapes).fused.update(entry))
+
+    def _take_back(self, subject: Subject) -> None:
+        subject.search.withdraw("it has made the program slower")
+        subject.in_use = False
+        if subject.is_several:
+            return self._log.guard.run(self._hold_no_more, subject)
+        subject.shapes[0].tuning.restore(subject.line.device.id)
+        return self._log.guard.run(self._plan_afresh)
+
+    def _hold_no_more(self, subject: Subject) -> None:
+        expect(subject.line, subject.shapes).fused.pop(subject.search.launches.pattern, None)
+        prune(subject.line.openings)
+
+    def _plan_afresh(self) -> None:
+        if not self._log.trouble:
+            self._log.retract_all()
 
     def _in_turn(self, line: Line, work: Work) -> list[Event]:
         """Between two of the program's launches."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runtime.devices.flight import Tokens
 from runtime.execute.launches import Launch, Shape
-from runtime.execute.tickets import Ticket
+from runtime.execute.tickets import Pace, Ticket
 from runtime.plan import fusing, tiling
 
 _MOST_FUSED = 24
@@ -20,12 +20,23 @@ class Seen(NamedTuple):
     buffers: tuple[int, ...]  # their identities
     fusable: bool
     fused: bool
+    addresses: tuple[int, ...] = ()  # of its arrays
+    pace: Pace | None = None  # of its loop
 
 
 def glance(tickets: Sequence[Ticket]) -> list[Seen]:
     """At those of one line."""
     return [
-        Seen(each.id, form.shape, each.tokens, tuple(map(id, bound.buffers)), bool(bound.fusable), bool(each.share))
+        Seen(
+            each.id,
+            form.shape,
+            each.tokens,
+            tuple(map(id, bound.buffers)),
+            bool(bound.fusable),
+            bool(each.share),
+            tuple([buffer.address for buffer in bound.buffers]),
+            bound.pace,
+        )
         for each in tickets
         if (form := (bound := each.bound).form) and not form.shape.reference
     ]

@@ -1,18 +1,21 @@
 """The launches that a program spends its time in, alone or in a row, and which of them to rewrite next."""
 
+import mmap
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from runtime.execute.fusing import pattern_of
 from runtime.execute.launches import Shape
 from runtime.execute.scouting import Seen, is_one_stretch, period_of, stretches
-from runtime.execute.tickets import Line
+from runtime.execute.tickets import Line, Pace
 from runtime.tune.outcomes import Outcomes, describe
 from runtime.tune.rewriting import BandSearch, KernelSearch
 from runtime.tune.trials import Member
 
 _LAUNCH_S, _WORTH_REWRITING_S = 5e-6, 30e-6
 _LEAST_HEAT, _LEAST_SIGHTINGS = 0.03, 3
+_FEWEST_WAITS, _SLOWER = 4, 0.15
 _WORTH_TILING_BYTES = 24 << 20
 _MOST_SUBJECTS, _MOST_A_KERNEL = 256, 8
 
@@ -36,13 +39,28 @@ class Subject:
         """Several must be fit to be fused, or else to be tiled."""
         self.line, self.shapes, self.is_several = line, [each.shape for each in seen], len(seen) > 1
         self.is_tiled = not is_one_stretch(seen)
-        members = [Member(each.shape.program, each.shape.tuning, each.tokens) for each in seen]
+        members = [Member(each.shape.program, each.shape.tuning, each.tokens, _page_offsets(each)) for each in seen]
         kind = BandSearch if self.is_tiled else KernelSearch
         self.search = kind(line.device, members, pattern_of(each.buffers for each in seen), outcomes)
         self.heat_s, self.sightings, self.last_id = 0.0, 0, -1
         self.in_use = False  # its best, that is
+        self.pace: Pace | None = None
+        self._before: list[tuple[float, int]] = []  # the pace, when its best was put to use
         if not self.is_several:
             members[0].tuning.outcomes[line.device.id] = self.search.outcome
+
+    def begin_probation(self) -> None:
+        self._before = self._before or list(self.pace or ())
+
+    def fails_probation(self) -> bool:
+        """Whether its loop has become slower. Trials cannot have the program's very memory, and may mislead."""
+        before, now = self._before, list(self.pace or ())
+        if len(before) < _FEWEST_WAITS or len(now) < len(before) or before[-1] in now:
+            return False
+        self._before = []
+        # Lower quartiles, since the trials themselves have made some of the waits longer.
+        old, new = (sorted(seconds / launches for seconds, launches in each)[len(each) // 4] for each in (before, now))
+        return new > (1 + _SLOWER) * old
 
     @property
     def seconds(self) -> list[float]:
@@ -78,7 +96,7 @@ class Subjects:
             subject, heat_s = self.of(line, members), scale * sum([own_s[each.shape] + _LAUNCH_S for each in timed])
             subject.heat_s += heat_s
             subject.sightings += members[0].id > subject.last_id
-            subject.last_id = members[0].id
+            subject.last_id, subject.pace = members[0].id, members[0].pace or subject.pace
             saved_s += heat_s * (subject.search.outcome.gain - 1) * (members[0].fused == subject.is_several)
         return saved_s
 
@@ -129,6 +147,11 @@ def _groups(line: Line, seen: Sequence[Seen], own_s: Mapping[Shape, float]) -> I
         for run, members in stretches(seen, tiled=True):
             if _nbytes(members) >= _WORTH_TILING_BYTES and not is_one_stretch(members):
                 yield members, run
+
+
+def _page_offsets(seen: Seen) -> list[int]:
+    pairs = zip_longest(seen.addresses, seen.shape.alignments, fillvalue=0)
+    return [address % mmap.PAGESIZE // alignment * alignment for address, alignment in pairs]
 
 
 def _nbytes(seen: Sequence[Seen]) -> int:

@@ -24,6 +24,8 @@ from runtime.plan.variants import Pattern
 
 MOST_AHEAD = 1024  # launches on one line
 
+Pace: TypeAlias = deque[tuple[float, int]]  # the seconds and the launches of the latest waits
+
 
 class Fused(NamedTuple):
     substitute: Substitute
@@ -114,7 +116,7 @@ class BoundPlan:
     avoids: Sequence[Device] = ()  # that have failed at it
     credited: "BoundPlan | None" = None  # whose results it fetches
     fetched: tuple[int, int, float] = (-1, 0, 0)  # after which of its tickets, how many bytes of them, and by when
-    pace: deque[tuple[float, int]] | None = None  # its loop's samples, if its time says something about the loop
+    pace: Pace | None = None  # its loop's samples, if its time says something about the loop
     sockets: Sockets | None = None  # if it can serve other arrays
     repeats: Hashable = None  # the key of the calls that may use it as it is
     decision: Decision

@@ -66,6 +66,7 @@ class Tuning:
         self.settings, self.is_asked = dict.fromkeys(library.devices, DEFAULT), bool(coarsen)
         self.found: dict[str, Result] = {}  # that the settings are from
         self.outcomes: dict[str, Outcome] = {}  # of the search for a rewritten kernel
+        self._unrewritten: dict[str, Setting] = {}
         self.uncoarsened = ""  # why it is not as the user has asked
         self._tuners: dict[str, OnlineTuner | None] = {}
         for device in library.devices.values():
@@ -98,8 +99,12 @@ class Tuning:
 
     def rewrite(self, device: str, setting: Setting) -> None:
         """That ends the tuning of its local size."""
+        self._unrewritten.setdefault(device, self.settings[device])
         self._tuners[device], self.settings[device] = None, setting
         self.found.pop(device, None)
+
+    def restore(self, device: str) -> None:
+        self.settings[device] = self._unrewritten.get(device, self.settings[device])
 
     def _distance(self, result: Result) -> float:
         return result.distance(self._layout.grid.size, self._layout.footprint.operations)

@@ -55,6 +55,12 @@ class Search(ABC):
         """For this process."""
         self.outcome.obstacle, self.outcome.finished = why, True
 
+    def withdraw(self, why: str) -> None:
+        """Its best, for good."""
+        self.best, self.outcome.digest, self.outcome.gain = [], "", 1
+        self.give_up(why)
+        self._keep()
+
     def step(self, runs: DryRuns, hurdle: float) -> bool:
         """Try one way. Returns whether it is the best now. A first must gain more than the `hurdle`."""
         outcome, before = self.outcome, self.best

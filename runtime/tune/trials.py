@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runtime.devices.arguments import kernel_arguments
 from runtime.devices.device import Device
-from runtime.devices.dry_runs import DryRuns, Loaded, Work, Zeros
+from runtime.devices.dry_runs import DryRuns, Loaded, Memory, Work, Zeros
 from runtime.devices.flight import Flight, Program, Tokens
 from runtime.devices.health import DEVICE_ERRORS
 from runtime.devices.launching import Event
@@ -32,6 +32,7 @@ class Member(NamedTuple):
     program: Program
     tuning: Tuning
     tokens: Tokens
+    page_offsets: Sequence[int]  # by slot
 
 
 class Rejected(Exception):
@@ -54,18 +55,20 @@ class Trials:
         return [member.tuning.settings[self._device.id] for member in self._members]
 
     @cached_property
-    def _memories(self) -> tuple[list[tuple[int, str]], set[int]]:
-        """Each one's bytes and dtype, and those that are written."""
-        found, written = dict[int, tuple[int, str]](), set()
-        for layout, numbers in zip(self.launches.layouts, self.launches.memories, strict=True):
+    def _memories(self) -> tuple[list[Memory], set[int]]:
+        """And those that are written."""
+        found, written = dict[int, Memory](), set()
+        for member, numbers in zip(self._members, self.launches.memories, strict=True):
+            layout = member.program.layout
             for storage, nbytes, param in layout.storages:
-                found.setdefault(numbers[storage], (nbytes, layout.summary.params[param].type.dtype))
+                memory = Memory(nbytes, layout.summary.params[param].type.dtype, member.page_offsets[storage])
+                found.setdefault(numbers[storage], memory)
             written |= {numbers[each.storage] for each in layout.bindings.values() if layout.summary.writes(each.param)}
         return [found[number] for number in sorted(found)], written
 
     @property
     def nbytes(self) -> int:
-        return sum(nbytes for nbytes, _ in self._memories[0])
+        return sum(memory.nbytes for memory in self._memories[0])
 
     @cached_property
     def _steering(self) -> list[list[int]]:
@@ -124,7 +127,7 @@ class Trials:
         """If they branch on integers, which in a real mask may be nearly all 0, or nearly none."""
         summaries = [layout.summary for layout in self.launches.layouts]
         branches = any(summary.follows_data(access) for summary in summaries for access in summary.accesses)
-        if branches and not self.needs_real_data and any(dtype[:1] in ("i", "u") for _, dtype in self._memories[0]):
+        if branches and not self.needs_real_data and any(each.dtype[:1] in ("i", "u") for each in self._memories[0]):
             for zeros in (Zeros.ALL, Zeros.NONE):
                 runs.refill(zeros)
                 yield min(runs.seconds(rival), runs.seconds(rival)) / min(runs.seconds(calls), runs.seconds(calls))
@@ -139,7 +142,7 @@ class Trials:
 
     def _arguments(self, runs: DryRuns, number: int) -> list[object]:
         """A float that steers nothing is made up too: a user's 0 or 0.5 would hide a change in rounding."""
-        (layout, constants), _, tokens = self._members[number]
+        (layout, constants), _, tokens, _ = self._members[number]
         memory = {storage: runs.memory[each] for storage, each in enumerate(self.launches.memories[number])}
         values = kernel_arguments(runs.context, layout, constants, memory)
         for param in layout.values:
