@@ -108,7 +108,8 @@ class Rewriter:
     @property
     def is_settled(self) -> bool:
         """Whether it has nothing left to try of what it has seen often enough."""
-        return not (self.is_working or self._glances or self.subjects.candidates())
+        watching = any(each.is_on_probation for each in self.subjects)
+        return not (self.is_working or self._glances or watching or self.subjects.candidates())
 
     def close(self) -> None:
         """It takes one build or run at most. No thread may be left in a driver when Python ends."""
@@ -160,11 +161,11 @@ class Rewriter:
         while self._glances:
             line, seen, seconds = self._glances.popleft()
             self.credit_s += SHARE * seconds + self.subjects.note(line, seen, seconds) / 2
-        for each in self.subjects:
-            if each.search.best and not each.in_use:
-                self._adopt(each)
-            elif each.in_use and each.fails_probation():
-                self._take_back(each)
+            for each in self.subjects:
+                if each.search.best and not each.in_use:
+                    self._adopt(each)
+                elif each.is_on_probation and each.fails_probation():
+                    self._take_back(each)
         if (
             (bench := self._bench)
             and bench.subject.search.trials.needs_real_data
@@ -172,16 +173,16 @@ class Rewriter:
         ):
             bench.glances += not bench.has_data
             if bench.glances < _PATIENT_GLANCES:
-                return bench.subject if not bench.has_data or self._is_affordable(bench.subject) else None
+                return bench.subject if not bench.has_data or self._is_due(bench.subject) else None
             bench.subject.search.give_up("its indices or loops follow its data, and no launch came to copy that from")
         subject = max(self.subjects.candidates(), key=lambda each: each.promise, default=None)
-        return subject if subject and self._is_affordable(subject) else None
+        return subject if subject and self._is_due(subject) else None
 
-    def _is_affordable(self, subject: Subject) -> bool:
+    def _is_due(self, subject: Subject) -> bool:
         device, cost_s = subject.line.device, _TRIAL_RUNS * sum(subject.seconds)
         if not device.traits.is_gpu:
             cost_s += _BUILD_S / device.units + subject.search.trials.nbytes / _CPU_BYTES_A_SECOND
-        return self._busy_s >= LEAST_BUSY_S and cost_s <= self.credit_s
+        return self._busy_s >= LEAST_BUSY_S and cost_s <= self.credit_s and not self.subjects.is_watching(subject)
 
     def _try(self, subject: Subject, runs: DryRuns) -> None:
         device, before_s, start_s = subject.line.device, runs.spent_s, time.perf_counter() - runs.waited_s

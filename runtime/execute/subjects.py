@@ -15,7 +15,7 @@ from runtime.tune.trials import Member
 
 _LAUNCH_S, _WORTH_REWRITING_S = 5e-6, 30e-6
 _LEAST_HEAT, _LEAST_SIGHTINGS = 0.03, 3
-_FEWEST_WAITS, _SLOWER = 4, 0.15
+_FEWEST_WAITS, _LONGEST_PROBATION, _SLOWER = 4, 12, 0.15
 _WORTH_TILING_BYTES = 24 << 20
 _MOST_SUBJECTS, _MOST_A_KERNEL = 256, 8
 
@@ -46,20 +46,28 @@ class Subject:
         self.in_use = False  # its best, that is
         self.pace: Pace | None = None
         self._before: list[tuple[float, int]] = []  # the pace, when its best was put to use
+        self._patience = 0  # glances
         if not self.is_several:
             members[0].tuning.outcomes[line.device.id] = self.search.outcome
 
     def begin_probation(self) -> None:
-        self._before = self._before or list(self.pace or ())
+        """Trials lack the program's neighbouring launches, and may mislead."""
+        self._before = list(self.pace) if self.pace and len(self.pace) >= _FEWEST_WAITS else []
+        self._patience = _LONGEST_PROBATION
+
+    @property
+    def is_on_probation(self) -> bool:
+        return bool(self._before) and self._patience > 0
 
     def fails_probation(self) -> bool:
-        """Whether its loop has become slower. Trials cannot have the program's very memory, and may mislead."""
-        before, now = self._before, list(self.pace or ())
-        if len(before) < _FEWEST_WAITS or len(now) < len(before) or before[-1] in now:
+        """Whether its loop has become slower. To be asked after each glance."""
+        before, self._patience = self._before, self._patience - 1
+        since = [each for each in list(self.pace or ()) if each not in before][1:]
+        if not self.is_on_probation or len(since) < _FEWEST_WAITS:
             return False
         self._before = []
-        # Lower quartiles, since the trials themselves have made some of the waits longer.
-        old, new = (sorted(seconds / launches for seconds, launches in each)[len(each) // 4] for each in (before, now))
+        # Lower quartiles, since trials have made some of the waits longer.
+        old, new = (sorted(seconds / count for seconds, count in each)[len(each) // 4] for each in (before, since))
         return new > (1 + _SLOWER) * old
 
     @property
@@ -99,6 +107,10 @@ class Subjects:
             subject.last_id, subject.pace = members[0].id, members[0].pace or subject.pace
             saved_s += heat_s * (subject.search.outcome.gain - 1) * (members[0].fused == subject.is_several)
         return saved_s
+
+    def is_watching(self, subject: Subject) -> bool:
+        """Whether its loop must be left alone, to show what the latest change has done."""
+        return any(each.is_on_probation and each.pace is subject.pace for each in self)
 
     def hurdle(self, subject: Subject) -> float:
         """Bands take the place of the fused kernels among their launches."""

@@ -1,6 +1,7 @@
 """Compares two ways to run some launches, in memory of their own: first their bits, and then their times."""
 
 import contextlib
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -23,6 +24,7 @@ from runtime.tune.library import Tuning
 MEMORY_SHARE = 16  # trials may take one such part of the device's memory
 MARGIN = 0.08
 _MOST_ROUNDS, _CLEARLY, _HOPELESS = 6, 1.3, 1.5
+_STEADY_S, _MOST_REPEATS = 0.004, 32
 _FLOATS = {"f4": struct.Struct("<f"), "f8": struct.Struct("<d")}
 
 
@@ -112,9 +114,12 @@ class Trials:
         if bits != self._expected[0]:
             raise Rejected("it gives other bits, as when the driver contracts other multiply-adds")
         own, others = [seconds * hurdle], [self._expected[1]]
+        # A CPU's threads take a while to wake, and share the cores with the program's, so brief runs say little.
+        steady = self._device.traits.is_gpu or self.needs_real_data
+        repeats = 1 if steady else min(math.ceil(_STEADY_S / min(own + others)), _MOST_REPEATS)
         while len(own) < _MOST_ROUNDS and min(own) * (1 + MARGIN) < min(others) * (1 if own[1:] else _HOPELESS):
-            own.append(runs.seconds(calls) * hurdle)
-            others.append(runs.seconds(rival))
+            own.append(runs.seconds(calls * repeats) / repeats * hurdle)
+            others.append(runs.seconds(rival * repeats) / repeats)
             if max(own[1:]) * _CLEARLY < min(others) or is_faster(own, others, MARGIN):
                 gain = min([min(others) * hurdle / min(own), *self._gains_at_extremes(runs, calls, rival)])
                 if gain < 1 + MARGIN / 2:
