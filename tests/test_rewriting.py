@@ -12,7 +12,7 @@ from runtime import DataLost, LocalMemory, RunError, Runtime
 from runtime.devices.programs import BuildError, Programs
 from runtime.execute import rewriter, subjects
 from runtime.plan.calls import Setting
-from runtime.plan.variants import Launches, variant
+from runtime.plan.variants import Launches, coarsened, variant
 from runtime.rewrite.recipe import MEMORY, steering
 from runtime.tune import rewriting, trials
 from tests import plain
@@ -408,9 +408,14 @@ class Smoothing:
         return tasks
 
 
-def test_a_stencil_s_steps_run_in_skewed_bands(tiling, invariants):
+@pytest.mark.parametrize("tuned_factor", [1, 2])
+def test_a_stencil_s_steps_run_in_skewed_bands(tiling, invariants, monkeypatch, tuned_factor):
+    monkeypatch.setattr(subjects, "_WORTH_REWRITING_S", 0 if tuned_factor == 1 else 1e9)
     with Runtime(devices="cpu") as rt:
-        settle(rt, smoothing := Smoothing(rt))
+        smoothing, (device,) = Smoothing(rt), rt.hardware
+        shape = smoothing.kernel.checker.check((67, 67), None, [*smoothing.arrays, 67], None, None, None).shape
+        shape.tuning.settings[device.id] = coarsened(shape.layout, device.id, device.traits, None, tuned_factor).setting
+        settle(rt, smoothing)
         assert any("tiled in 8 bands" in each.description for each in rt.rewrites)
         rt.session.executor.always_timed = True
         rt.session.tidy_up()

@@ -113,7 +113,12 @@ class Memo:
             sweep = self.sweeps[key] = Sweep(self._checker.summary, self.indices, shape.layout.sizes)
         sweep.analysed += 1
         sweep.note(shape.layout.grid, given.tokens)
-        if sweep.analysed > _FEW_SHAPES and sweep.changing and not sweep.form and not shape.layout.grid.uneven:
+        if (
+            sweep.analysed > _FEW_SHAPES
+            and sweep.changing
+            and not sweep.allows(sweep.form)
+            and not shape.layout.grid.uneven
+        ):
             nbytes = sum(shape.layout.storage_bytes.values())
             brief = min(shape.timing.seconds(device.id, 1, False) for device in devices) < SHORT_S
             unsplit = len(devices) == 1 and devices[0].in_place and GRID not in sweep.changing
@@ -126,7 +131,7 @@ class Memo:
         sweep = self.sweeps.get((kind, scale))
         form = sweep and sweep.form
         if sweep and form and self._is_worth_whole_arrays(form, given) and sweep.is_clear(grid, given.tokens):
-            return Launch(form, given.tokens, given.args, grid) if sweep.form is form else None
+            return Launch(form, given.tokens, given.args, grid) if sweep.allows(form) else None
         return None
 
     def _is_worth_whole_arrays(self, form: Form, given: Given) -> bool:
@@ -144,7 +149,7 @@ class Memo:
         """The call's grid, if a wide form holds for it."""
         if found := self._sweep_of.get(form):
             grid, scale = self._grid(size, local, offset)
-            if scale == found[1] and found[0].is_clear(grid, tokens) and found[0].form is form:
+            if scale == found[1] and found[0].is_clear(grid, tokens) and found[0].allows(form):
                 return grid
         return None
 

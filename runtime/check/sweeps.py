@@ -56,9 +56,12 @@ class Sweep:
         own = {GRID: grid} | {index: tokens[index] for index in self._indices}
         self._first = self._first or own
         if new := {key for key, value in own.items() if value != self._first[key]} - self.changing:
-            self.form = None
             self.changing |= new
         return bool(new)
+
+    def allows(self, form: Form | None) -> bool:
+        """Whether it is a wide form for all that has changed so far, in any thread."""
+        return form is not None and form.shape.layout.wide == self.changing
 
     def is_clear(self, grid: Grid, tokens: Tokens) -> bool:
         """Whether all accesses that follow no data are within bounds. False means only that this was not shown."""

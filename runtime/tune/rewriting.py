@@ -108,6 +108,7 @@ class BandSearch(Search):
 
     def _by_rows(self, layout: Layout, setting: Setting) -> Setting:
         """Chunks otherwise get narrow groups, which suit only a driver that compiles for each local size."""
+        setting = setting if setting.exact else Setting(setting.local)  # a coarse kernel is told of its chunk
         row = (layout.grid.size[0], 1, 1)[: len(layout.grid.size)]
         free = layout.dim and not (
             setting.local or layout.grid.local or layout.summary.tied or self.device.compiles_late
