@@ -49,6 +49,22 @@ def raising_at(line):
         sys.settrace(None)
 
 
+def interrupted(rt, program, y, made, step=1):
+    """The program adds 1 to `y` with each launch that it has `made`. Yields where it has struck, line after line."""
+    for line in itertools.count(0, step):
+        before, made[:] = np.asarray(y)[0], []
+        with raising_at(line) as struck, contextlib.suppress(Alarm):
+            program()
+            assert not struck, f"it was swallowed at {struck}"
+        if not struck:
+            break
+        rt.wait()
+        (total,) = set(np.asarray(y))
+        assert total - before - len(made) in (0, 1) and not rt.retired, struck
+        yield struck
+    assert line > 100
+
+
 def halves(view):
     for task in view.ready:
         return [replace(each, reuse=5) for each in spread(task, able(view, task))]
@@ -92,19 +108,9 @@ def test_every_launch_is_made_whole_or_not_at_all(rt, select, partition, arrays,
 
         for _ in range(40):
             program()
-        for line in itertools.count(0, 1 if generate.ROUNDS > 1 or name == "add" else 3):
-            before, made[:] = np.asarray(y)[0], []
-            with raising_at(line) as struck, contextlib.suppress(Alarm):
-                program()
-                assert not struck, f"it was swallowed at {struck}"
-            if not struck:
-                break
-            fresh.wait()
-            (total,) = set(np.asarray(y))
-            assert total - before - len(made) in (0, 1) and not fresh.retired, struck
+        for struck in interrupted(fresh, program, y, made, 1 if generate.ROUNDS > 1 or name == "add" else 3):
             assert all(getattr(each, "flags", out.flags).writeable for each in (x, y, out)), struck
             assert all(task.exception() is None for task in made), struck
-        assert line > 100
         other = threading.Thread(target=program, daemon=True)  # no lock is still held
         other.start()
         other.join(60)
@@ -123,18 +129,8 @@ def test_a_launch_that_is_held_or_fused_is_made_whole_or_not_at_all(rt, eager, a
         settle(fresh, lambda: launches(2))
         assert any(each.kernels == ("add", "add") and each.source for each in fresh.rewrites)
         fresh.session.rewriter.close()
-        for line in itertools.count():
-            before, made[:] = np.asarray(y)[0], []
-            with raising_at(line) as struck, contextlib.suppress(Alarm):
-                launches(5)
-                fresh.wait()
-                assert not struck, f"it was swallowed at {struck}"
-            if not struck:
-                break
-            fresh.wait()
-            (total,) = set(np.asarray(y))
-            assert total - before - len(made) in (0, 1) and not fresh.retired, struck
-        assert line > 100
+        for struck in interrupted(fresh, lambda: (launches(5), fresh.wait()), y, made):
+            assert all(task.exception() is None for task in made), struck
 
 
 def test_a_handler_cannot_use_the_runtime_in_the_middle_of_a_call(rt):

@@ -107,10 +107,8 @@ class DryRuns:
         sources = {
             n: flight.memory(slot) for flight, own in zip(flights, numbers, strict=True) for slot, n in enumerate(own)
         }
-        queue, self._pristine = (
-            flights[0].take_queue(),
-            {n: self._buffer(self.memory[n].size // 4) for n in self._written},
-        )
+        queue = flights[0].take_queue()
+        self._pristine = {n: self._buffer(self.memory[n].size // 4) for n in self._written}
         self._used_queues.append(queue)
         for number, (source, nbytes) in sources.items():
             kept = self._pristine.get(number, self.memory[number])

@@ -74,7 +74,7 @@ class Issuer:
         if not line.open:
             line.since_s = time.perf_counter()
         line.open.append(ticket)
-        step = step_for(line, ticket, log.report_trouble) if line.openings or line.held else None
+        step = step_for(line, ticket, log.report_trouble)
         self._start(ticket, step, bound.flight.issue_again, in_place)
         if log.is_asleep:
             log.rouse()
@@ -96,7 +96,7 @@ class Issuer:
             if len(line.waiting) == 1:
                 line.issuer.start(partial(self._serve, line))
         else:
-            step = step_for(line, ticket, log.report_trouble) if line.openings or line.held else None
+            step = step_for(line, ticket, log.report_trouble)
             if step and bound.flight.issued:
                 hold(line, ticket, step, log.report_trouble)
             else:

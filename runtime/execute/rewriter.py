@@ -38,12 +38,8 @@ class _Bench:
     """The memory for a subject's trials."""
 
     def __init__(self, subject: Subject, runs: DryRuns) -> None:
-        self.subject, self.runs, self.has_data, self.glances = (
-            subject,
-            runs,
-            not subject.search.trials.needs_real_data,
-            0,
-        )
+        self.subject, self.runs, self.glances = subject, runs, 0
+        self.has_data = not subject.search.trials.needs_real_data
 
     def take_data(self, held: Sequence[Ticket]) -> None:
         with contextlib.suppress(*DEVICE_ERRORS):
@@ -146,9 +142,9 @@ class Rewriter:
             self._log.guard.run(lambda: expect(subject.line, subject.shapes).wanted.update(wanted))
 
     def _drop_bench(self) -> None:
-        if (bench := self._bench) and bench.subject.search.trials.needs_real_data:
-            self._log.guard.run(self._want_nothing, bench.subject)
-        if bench:
+        if bench := self._bench:
+            if bench.subject.search.trials.needs_real_data:
+                self._log.guard.run(self._want_nothing, bench.subject)
             bench.runs.settle()
         self._bench = None
 

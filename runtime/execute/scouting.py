@@ -7,6 +7,7 @@ from runtime.devices.flight import Tokens
 from runtime.execute.launches import Launch, Shape
 from runtime.execute.tickets import Pace, Ticket
 from runtime.plan import fusing, tiling
+from runtime.plan.variants import shared_storages
 
 _MOST_FUSED = 24
 _MOST_ARGUMENT_BYTES = 1024  # that every device takes
@@ -71,8 +72,8 @@ def why_apart(earlier: Seen, later: Seen, tiled: bool = False) -> str:
             return f"{each.shape.name}: {why}"
         if not each.fusable or each.shape.tuning.is_asked:
             return f"{each.shape.name} copies data, is split, or has a coarsening of its own"
-    shared = [(a, b) for a, one in enumerate(earlier.buffers) for b, other in enumerate(later.buffers) if one == other]
-    return (tiling.hindrance if tiled else fusing.hindrance)(earlier.shape.layout, later.shape.layout, tuple(shared))
+    shared = shared_storages(earlier.buffers, later.buffers)
+    return (tiling.hindrance if tiled else fusing.hindrance)(earlier.shape.layout, later.shape.layout, shared)
 
 
 def is_one_stretch(seen: Sequence[Seen], tiled: bool = False) -> bool:

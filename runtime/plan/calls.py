@@ -24,9 +24,7 @@ class Setting(NamedTuple):
 
     local: tuple[int, ...] | None = None  # None: as the launch says
     jam: Triple = UNJAMMED  # work-items that one of the device's stands for, by dimension
-    exact: bool = (
-        False  # the text holds the launch's sizes and indices; a chunk that it cannot run takes the plain kernel
-    )
+    exact: bool = False  # the text holds the launch's sizes and indices; other chunks may take the plain kernel
     bounded: bool = False  # and tells the compiler how far the ids go
     text: str = ""  # of the rewritten kernel, if it is one
 

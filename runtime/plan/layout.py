@@ -113,13 +113,13 @@ class Layout:
     def part(self, chunk: Chunk, dim: int, index: int, count: int) -> Chunk:
         """One of `count` nearly equal parts."""
         cuts = self.cuts(chunk, dim)
-        return self._slice(chunk, dim, cuts * index // count, cuts * (index + 1) // count)
+        return self.slice(chunk, dim, cuts * index // count, cuts * (index + 1) // count)
 
     def chunk(self, start: int, stop: int) -> Chunk:
         """The work-items of a selector's range of groups."""
-        return self.grid.whole if self.groups == 1 else self._slice(self.grid.whole, self.dim, start, stop)
+        return self.grid.whole if self.groups == 1 else self.slice(self.grid.whole, self.dim, start, stop)
 
-    def _slice(self, chunk: Chunk, dim: int, start: int, stop: int) -> Chunk:
+    def slice(self, chunk: Chunk, dim: int, start: int, stop: int) -> Chunk:
         (first, last), step = chunk[dim], self.granule[dim]
         return narrowed(chunk, dim, first + start * step, min(last, first + stop * step))
 

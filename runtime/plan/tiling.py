@@ -8,9 +8,9 @@ from collections import defaultdict
 from functools import lru_cache
 
 from runtime.access.boxes import Box, apart
-from runtime.access.grid import Chunk, narrowed
+from runtime.access.grid import Chunk
 from runtime.plan.layout import Layout
-from runtime.plan.variants import Launches, Pattern, obstacle
+from runtime.plan.variants import Launches, obstacle, shared_storages
 
 _FEWEST_CUTS = 8
 
@@ -39,7 +39,7 @@ def bands(launches: Launches, count: int) -> list[tuple[int, Chunk]]:
             # Of like launches on the same arrays, the latest has the most left to do.
             latest = {(layouts[each], memories[each]): done[each] for each in range(number)}
             undone = [
-                (_touched(other, start, _cuts(other)), _shared(numbers, memories[number]))
+                (_touched(other, start, _cuts(other)), shared_storages(numbers, memories[number]))
                 for (other, numbers), start in latest.items()
                 if start < _cuts(other)
             ]
@@ -61,12 +61,8 @@ def _cuts(layout: Layout) -> int:
 
 
 def _chunk(layout: Layout, start: int, stop: int) -> Chunk:
-    step, size = layout.granule[layout.dim], layout.grid.size[layout.dim]
-    return narrowed(layout.grid.whole, layout.dim, start * step, min(size, stop * step))
-
-
-def _shared(first: Pattern, second: Pattern) -> tuple[tuple[int, int], ...]:
-    return tuple([(a, b) for a, one in enumerate(first) for b, other in enumerate(second) if one == other])
+    """Also of a wide layout, which a selector cannot cut."""
+    return layout.slice(layout.grid.whole, layout.dim, start, stop)
 
 
 @lru_cache(maxsize=4096)

@@ -59,6 +59,11 @@ class Variant(NamedTuple):
     obstacle: str = ""  # why there is none
 
 
+def shared_storages(first: Sequence[int], second: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """Pairs those of two launches that are the same memory. Each launch has a number for each of its memories."""
+    return tuple([(a, b) for a, one in enumerate(first) for b, other in enumerate(second) if one == other])
+
+
 def _triple(values: Sequence[int], filler: int) -> Triple:
     x, y, z = (*values, filler, filler)[:3]
     return x, y, z
